@@ -1,0 +1,1 @@
+"""The HTTP process and the command line. Nothing here imports torch."""

@@ -1,0 +1,113 @@
+"""The fields that all routes share, and how they become the worker's one kind of request."""
+
+import uuid
+from typing import Annotated, Any, Literal
+
+import msgspec
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from app.settings import Settings
+from grammars.constraint import Constraint, Syntax
+from models.messages import Generate, Sampling
+
+Schema = Annotated[Any, Field(description="A JSON Schema: an object, a boolean, or either as a JSON string.")]
+Choices = Annotated[list[str], Field(min_length=1, max_length=100_000)]
+
+
+class Body(BaseModel):
+    """A misspelt field is refused: it must never quietly mean free text."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class TextPart(Body):
+    type: Literal["text"]
+    text: str
+
+
+class Message(BaseModel):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: str | list[TextPart]
+
+    def for_template(self) -> dict[str, str]:
+        text = self.content if isinstance(self.content, str) else "\n".join(part.text for part in self.content)
+        return {"role": "system" if self.role == "developer" else self.role, "content": text}
+
+
+class ConstraintFields(Body):
+    """Exactly one of the four."""
+
+    json_schema: Schema = Field(None, alias="schema")
+    regex: str | None = None
+    grammar: str | None = None
+    syntax: Syntax | None = None
+    choices: Choices | None = None
+
+    @model_validator(mode="after")
+    def _has_one(self) -> "ConstraintFields":
+        if sum(value is not None for value in (self.json_schema, self.regex, self.grammar, self.choices)) != 1:
+            raise ValueError("give exactly one of `schema`, `regex`, `grammar` and `choices`")
+        return self
+
+
+def constraint_of(body: BaseModel, extra_keys: bool) -> tuple[Constraint, str]:
+    """Return the constraint in a body that has one, and the name of its field."""
+    fields = body.__dict__
+    if fields.get("regex") is not None:
+        return Constraint("regex", fields["regex"]), "regex"
+    if fields.get("grammar") is not None:
+        return Constraint("grammar", fields["grammar"], fields.get("syntax")), "grammar"
+    if fields.get("choices") is not None:
+        return Constraint("choice", msgspec.json.encode(fields["choices"]).decode()), "choices"
+    return schema_constraint(fields["json_schema"], extra_keys), "schema"
+
+
+def schema_constraint(schema: object, extra_keys: bool) -> Constraint:
+    source = schema if isinstance(schema, str) else msgspec.json.encode(schema).decode()
+    return Constraint("json", source, extra_keys=extra_keys)
+
+
+class KeyPolicy(Body):
+    extra_keys: bool | None = Field(None, description="Allow keys that an object's `properties` do not list.")
+
+    def allows_extra_keys(self, settings: Settings) -> bool:
+        return settings.extra_keys if self.extra_keys is None else self.extra_keys
+
+
+class GenerationFields(KeyPolicy):
+    max_tokens: int | None = Field(None, ge=1, le=1 << 30, description="By default, the rest of the context.")
+    temperature: float | None = Field(None, ge=0, le=100)
+    top_p: float | None = Field(None, gt=0, le=1)
+    top_k: int | None = Field(None, ge=-1, le=1 << 30, description="0 or -1 for no limit.")
+    min_p: float | None = Field(None, ge=0, le=1)
+    seed: int | None = Field(None, ge=-(1 << 63), lt=1 << 63)
+    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    logit_bias: dict[Annotated[int, Field(ge=0, le=1 << 30)], Annotated[float, Field(ge=-100, le=100)]] | None = Field(
+        None, description="By token id. -100 bans the token."
+    )
+    bad_words: list[Annotated[str, Field(min_length=1, max_length=256)]] | None = Field(
+        None, max_length=1024, description="The text contains none of these."
+    )
+    stream: bool | None = None
+    describe_schema: bool | None = Field(None, description="Show the schema to the model.")
+    on_length: Literal["error", "close"] | None = Field(None, description="What to do when the budget ends too soon.")
+
+    def request(
+        self, prompt: str | list[dict[str, str]], constraint: Constraint | None, settings: Settings, describe: bool
+    ) -> Generate:
+        """`describe` is the route's default for `describe_schema`."""
+        sampling = {name: value for name in Sampling.__struct_fields__ if (value := getattr(self, name)) is not None}
+        return Generate(
+            id=uuid.uuid4().hex,
+            prompt=prompt,
+            constraint=constraint,
+            sampling=Sampling(**sampling),
+            max_tokens=self.max_tokens,
+            describe_schema=next(
+                v for v in (self.describe_schema, settings.describe_schema, describe) if v is not None
+            ),
+            on_length=self.on_length or settings.on_length,
+            stream=bool(self.stream),
+        )

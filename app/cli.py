@@ -1,0 +1,72 @@
+"""The `castwell` command."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from app.settings import Settings
+from grammars.engines import EngineName
+from models.messages import WorkerSettings
+
+_POSITIVE = click.IntRange(min=1)
+_MEGABYTES = click.FloatRange(min=0, min_open=True)
+
+
+def _option(name: str, description: str, **details: Any) -> Callable[[Any], Any]:
+    variable = "CASTWELL_" + name.partition("/")[0].removeprefix("--").replace("-", "_").upper()
+    return click.option(name, help=description, envvar=variable, show_envvar=True, show_default=True, **details)
+
+
+@click.group()
+@click.version_option(package_name="castwell")
+def main() -> None:
+    """Make a language model answer in a JSON Schema, a regex or a grammar."""
+
+
+@main.command()
+@_option("--model", "A Hugging Face model's name, or a folder.", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+@_option("--served-model-name", "The name that clients give, if not the model's own.")
+@_option("--host", "The address to listen on.", default="127.0.0.1")
+@_option("--port", "The port to listen on; 0 takes a free one.", default=8000, type=click.IntRange(0, 65535))
+@_option("--device", "cpu, cuda or cuda:N; auto takes CUDA if there is one.", default="auto")
+@_option(
+    "--dtype",
+    "auto takes what the device is fast at.",
+    default="auto",
+    type=click.Choice(["auto", "float32", "bfloat16", "float16"]),
+)
+@_option("--max-model-len", "The most tokens in a prompt and its answer, if not the model's limit.", type=_POSITIVE)
+@_option(
+    "--gpu-memory-utilization",
+    "The share of the GPU's memory to fill.",
+    default=0.9,
+    type=click.FloatRange(0, 1, min_open=True),
+)
+@_option(
+    "--kv-cache-mb", "The size of the KV cache. On a CPU the default is 512, or one full context.", type=_MEGABYTES
+)
+@_option("--chat-template", "A Jinja template, or the path of one, to use instead of the model's.")
+@_option("--threads", "Threads for the forward pass on a CPU, if not one for each usable core.", type=_POSITIVE)
+@_option("--max-num-seqs", "The most requests in one batch.", default=128, type=_POSITIVE)
+@_option("--max-queue", "The most requests that wait beyond those.", default=1024, type=click.IntRange(min=0))
+@_option("--max-body-bytes", "The size limit of a request.", default=8 << 20, type=_POSITIVE)
+@_option("--grammar-cache-mb", "The size of the cache of compiled constraints.", default=128, type=_MEGABYTES)
+@_option("--engine", "Use only this grammar engine.", type=click.Choice(get_args(EngineName)))
+@_option("--drafts/--no-drafts", "Verify several guessed tokens in each pass.", default=True)
+@_option("--describe-schema/--no-describe-schema", "The default for `describe_schema` on all routes.", default=None)
+@_option("--extra-keys/--no-extra-keys", "The default for `extra_keys`.", default=False)
+@_option("--on-length", "The default for `on_length`.", default="error", type=click.Choice(["error", "close"]))
+def serve(**options: Any) -> None:
+    """Serve a model over HTTP."""
+    from app import server  # noqa: PLC0415 (keeps --help quick)
+
+    options["served_model_name"] = options["served_model_name"] or options["model"]
+    if (template := options["chat_template"]) and "{" not in template:
+        try:
+            options["chat_template"] = Path(template).read_text(encoding="utf-8")
+        except OSError as error:
+            raise click.BadParameter(str(error), param_hint="--chat-template") from None
+    worker = WorkerSettings(**{name: options.pop(name) for name in WorkerSettings.__struct_fields__})
+    server.serve(Settings(worker, **options))

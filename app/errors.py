@@ -1,0 +1,75 @@
+"""Every error leaves in one shape: `{"error": {"message", "type", "code", "param"}}`."""
+
+import logging
+from http import HTTPStatus
+from typing import Any
+
+from litestar import Request, Response
+from litestar.exceptions import HTTPException, SerializationException, ValidationException
+from litestar.openapi import ResponseSpec
+from pydantic import BaseModel, Field
+
+from models.messages import Failed
+
+_log = logging.getLogger("castwell")
+
+# Any other code is a 422, which the OpenAI SDK does not retry.
+_STATUSES = {"model_not_found": 404, "overloaded": 429, "internal_error": 500, "not_ready": 503, "worker_died": 503}
+
+
+class ErrorDetail(BaseModel):
+    message: str
+    type: str
+    code: str
+    param: str | None
+    text: str | None = Field(None, description="With `max_tokens_reached`, the text as far as it got.")
+
+
+class ErrorBody(BaseModel):
+    error: ErrorDetail
+
+
+ERROR_RESPONSES = {
+    status: ResponseSpec(ErrorBody, generate_examples=False, description=HTTPStatus(status).phrase)
+    for status in (400, 413, 422, 429, 503)
+}
+
+
+class ApiError(Exception):
+    def __init__(
+        self, code: str, message: str, param: str | None = None, text: str | None = None, status: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status or _STATUSES.get(code, 422)
+        kind = "server_error" if self.status >= 500 else "rate_limit_error" if self.status == 429 else None
+        error = {"message": message, "type": kind or "invalid_request_error", "code": code, "param": param}
+        self.body = {"error": error if text is None else {**error, "text": text}}
+
+    @classmethod
+    def of(cls, failed: Failed, constraint_field: str | None) -> "ApiError":
+        param = failed.param or (constraint_field if failed.code not in _STATUSES else None)
+        return cls(failed.code, failed.message, param, failed.text)
+
+
+def error_response(_: Request[Any, Any, Any], error: Exception) -> Response[Any]:
+    api_error = error if isinstance(error, ApiError) else _translated(error)
+    headers = {"Retry-After": "1"} if api_error.status in (429, 503) else {}
+    return Response(api_error.body, status_code=api_error.status, headers=headers, media_type="application/json")
+
+
+def _translated(error: Exception) -> ApiError:
+    if isinstance(error, ValidationException) and isinstance(error.extra, list) and error.extra:
+        problems = [(p.get("key"), p["message"].removeprefix("Value error, ")) for p in error.extra[:5]]
+        problems = [(None if key in (None, "data") else key, message) for key, message in problems]
+        described = "; ".join(f"`{key}`: {message}" if key else message for key, message in problems)
+        return ApiError(
+            "invalid_request", described.replace("Extra inputs are not permitted", "unknown field"), problems[0][0]
+        )
+    if isinstance(error, RecursionError):
+        return ApiError("invalid_request", "the body is nested too deeply", status=400)
+    if isinstance(error, SerializationException | UnicodeDecodeError):
+        return ApiError("invalid_request", f"the body is not valid JSON: {error}", status=400)
+    if isinstance(error, HTTPException) and error.status_code < 500:
+        return ApiError(HTTPStatus(error.status_code).name.lower(), error.detail, status=error.status_code)
+    _log.error("a route failed", exc_info=error)
+    return ApiError("internal_error", f"the server failed with {type(error).__name__}")

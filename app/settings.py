@@ -1,0 +1,19 @@
+"""The server's settings, as the command line gives them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from models.messages import WorkerSettings
+
+
+@dataclass(frozen=True)
+class Settings:
+    worker: WorkerSettings
+    served_model_name: str
+    host: str
+    port: int
+    max_queue: int
+    max_body_bytes: int
+    describe_schema: bool | None  # None leaves each route its own default
+    extra_keys: bool
+    on_length: Literal["error", "close"]

@@ -1,0 +1,66 @@
+"""Compiled constraints, the least recently used of which make way when they take too many bytes."""
+
+import threading
+from collections import OrderedDict
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, partial
+from typing import NamedTuple
+
+from grammars.compiler import Blueprint, Compiler
+from grammars.constraint import Constraint
+from grammars.engines import EngineName, load_engine
+from grammars.guide import Compiled
+from grammars.sandbox import MOST_PROCESSES, Sandbox
+from grammars.vocabulary import Vocabulary
+
+
+class Entry(NamedTuple):
+    blueprint: Blueprint
+    compiled: Compiled
+
+
+class GrammarCache:
+    def __init__(self, vocabulary: Vocabulary, most_bytes: int, only_engine: EngineName | None = None) -> None:
+        self._most_bytes = most_bytes
+        self._sandbox = Sandbox(vocabulary, only_engine)
+        self._threads = ThreadPoolExecutor(MOST_PROCESSES, "compile")
+        self._engine = cache(partial(load_engine, vocabulary=vocabulary))
+        self._engine_lock, self._lock = threading.Lock(), threading.Lock()
+        self._entries: OrderedDict[Constraint, Future[Entry]] = OrderedDict()
+        self._sizes: dict[Constraint, int] = {}
+        self.bytes_used = 0
+        self._threads.submit(self._sandbox.warm)
+
+    def get(self, constraint: Constraint) -> Future[Entry]:
+        """Callers who ask while it is still compiling share the one future."""
+        with self._lock:
+            if constraint not in self._entries:
+                self._entries[constraint] = self._threads.submit(self._compile, constraint)
+            self._entries.move_to_end(constraint)
+            return self._entries[constraint]
+
+    def check(self, entry: Entry, texts: list[str]) -> Future[list[bool]]:
+        return self._threads.submit(lambda: self._sandbox.run(Compiler.check, entry.blueprint, texts) if texts else [])
+
+    def _compile(self, constraint: Constraint) -> Entry:
+        try:
+            blueprint = self._sandbox.run(Compiler.compile, constraint)
+            with self._engine_lock:
+                engine = self._engine(blueprint.engine)
+            compiled = blueprint.load(engine)
+        except BaseException:
+            with self._lock:
+                del self._entries[constraint]
+            raise
+        with self._lock:
+            self._sizes[constraint] = compiled.size + len(constraint.source)
+            self.bytes_used += self._sizes[constraint]
+            while self.bytes_used > self._most_bytes:
+                oldest = next(known for known in self._entries if known in self._sizes)
+                del self._entries[oldest]
+                self.bytes_used -= self._sizes.pop(oldest)
+        return Entry(blueprint, compiled)
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        self._sandbox.close()

@@ -1,0 +1,114 @@
+"""Compiles constraints and checks texts against them. A sandbox process does this, as any of it may stall or crash."""
+
+import json
+import pickle
+from collections.abc import Callable
+from typing import NamedTuple
+
+from grammars import limits
+from grammars.constraint import Constraint, EngineUnavailableError, TooComplexError, UnsatisfiableError
+from grammars.context_free import GrammarForm
+from grammars.cursor import Form
+from grammars.engines import CAPABILITIES, Engine, EngineName
+from grammars.engines.sketch import ANYTHING, Sketch
+from grammars.guide import Compiled, Guide
+from grammars.masks import Masks
+from grammars.plain_forms import ChoiceForm, RegexForm
+from grammars.schema.form import JsonForm
+from grammars.search import Fuel, endings
+from grammars.syntax.gbnf import looks_like_gbnf, parse_gbnf
+from grammars.syntax.lark import parse_lark
+from grammars.vocabulary import Segmenter, Vocabulary
+
+_PROBED_TOKENS = 64
+_UNPICKLED_GROWTH = 12
+_LAZY_BYTES = 256 << 10  # for what an engine, a validator and the drafter add as a constraint is used
+
+
+class Blueprint(NamedTuple):
+    """A compiled constraint, as bytes that can go to another process."""
+
+    form: bytes
+    engine: EngineName
+    masks: bytes
+    min_tokens: int
+
+    def load(self, engine: Engine) -> Compiled:
+        size = len(self.form) * _UNPICKLED_GROWTH + len(self.masks) * 4 + _LAZY_BYTES
+        form = pickle.loads(self.form)  # noqa: S301 (made by `Compiler.compile`, never sent by a caller)
+        return Compiled(form, self.engine, engine.load(self.masks), self.min_tokens, size)
+
+
+def parse(constraint: Constraint) -> Form:
+    source = constraint.source
+    if len(source) > limits.SOURCE_CHARACTERS:
+        raise TooComplexError(f"the constraint is over {limits.SOURCE_CHARACTERS:,} characters long")
+    match constraint.kind:
+        case "json":
+            return JsonForm(source, constraint.extra_keys)
+        case "regex":
+            return RegexForm(source)
+        case "choice":
+            return ChoiceForm(json.loads(source))
+    is_gbnf = constraint.syntax == "gbnf" if constraint.syntax else looks_like_gbnf(source)
+    return GrammarForm(parse_gbnf(source) if is_gbnf else parse_lark(source))
+
+
+class Compiler:
+    def __init__(self, vocabulary: Vocabulary, engine: Callable[[EngineName], Engine | str]) -> None:
+        """`engine` returns the named engine, or the reason why it cannot be had."""
+        self._vocabulary, self._engine = vocabulary, engine
+
+    def compile(self, constraint: Constraint) -> Blueprint:
+        form = parse(constraint)
+        segmenter = Segmenter(self._vocabulary)
+        shortest = next((t for t in endings(form.start(), Fuel(60_000)) if segmenter.count(t) is not None), None)
+        if shortest is None:
+            raise UnsatisfiableError("the model's tokens cannot spell any text that the constraint allows")
+        if fault := form.fault(shortest.decode()):
+            raise UnsatisfiableError(f"no text could be found that passes validation: {fault}")
+        tokens = segmenter.tokens(shortest)
+        sketch = Sketch.of(form.sketch(), constraint.kind == "json")
+        return Blueprint(pickle.dumps(form), *self._compile_masks(sketch, tokens), max(len(tokens), 1))
+
+    def _compile_masks(self, sketch: Sketch, sample: tuple[int, ...]) -> tuple[EngineName, bytes]:
+        reasons = []
+        for name in CAPABILITIES[sketch.kind]:
+            engine = self._engine(name)
+            if isinstance(engine, str):
+                reasons.append(f"{name} {engine}")
+                continue
+            if engine.suits(sketch):
+                try:
+                    compiled = engine.compile(sketch)
+                    # Only a caller's own grammar or regex can be ambiguous enough to stall a matcher.
+                    if sketch.kind == "json" or self._follows(engine, compiled, sample):
+                        return name, compiled
+                except (ValueError, RuntimeError, RecursionError):  # past one of the engine's own limits
+                    pass
+            return name, engine.compile(ANYTHING)
+        what = "a recursive grammar" if sketch.kind == "recursive" else "this constraint"
+        raise EngineUnavailableError(f"no engine can enforce {what}: {'; '.join(reasons)}")
+
+    def _follows(self, engine: Engine, compiled: bytes, sample: tuple[int, ...]) -> bool:
+        masks = Masks(engine.load(compiled), self._vocabulary.size)
+        for count, token in enumerate(sample[:_PROBED_TOKENS]):
+            if (mask := masks.after(list(sample[:count]))) is None or not mask[token]:
+                return False
+        return masks.after(list(sample[:_PROBED_TOKENS])) is not None
+
+    def check(self, blueprint: Blueprint, texts: list[str]) -> list[bool]:
+        """Return, for each text, whether decoding could have produced it."""
+        engine = self._engine(blueprint.engine)
+        if isinstance(engine, str):
+            raise EngineUnavailableError(f"{blueprint.engine} {engine}")
+        compiled = blueprint.load(engine)
+        return [self._could_produce(compiled, text.encode()) for text in texts]
+
+    def _could_produce(self, compiled: Compiled, text: bytes) -> bool:
+        guide = Guide(compiled, self._vocabulary, budget=len(text) + compiled.min_tokens)
+        for token in self._vocabulary.encode.__wrapped__(text):
+            mask = None if guide.cursor.wide else guide.mask()
+            if (mask is not None and not mask[token]) or not guide.offer(token):
+                return False
+        return guide.text == text and guide.cursor.complete

@@ -1,0 +1,43 @@
+"""What a caller asks the text to be, and the error for what cannot be given."""
+
+from typing import Literal
+
+import msgspec
+
+Kind = Literal["json", "regex", "grammar", "choice"]
+Syntax = Literal["gbnf", "lark"]
+
+
+class Constraint(msgspec.Struct, frozen=True):
+    """The key of the grammar cache. A schema or a list of choices is held as its JSON text."""
+
+    kind: Kind
+    source: str
+    syntax: Syntax | None = None
+    extra_keys: bool = False
+
+
+class ConstraintError(Exception):
+    """The constraint is at fault, so the same request would fail again."""
+
+    code = "invalid_constraint"
+
+
+class UnsatisfiableError(ConstraintError):
+    code = "unsatisfiable_constraint"
+
+
+class TooComplexError(ConstraintError):
+    code = "constraint_too_complex"
+
+
+class EngineUnavailableError(ConstraintError):
+    code = "engine_unavailable"
+
+
+class DeadEndError(ConstraintError):
+    code = "no_conforming_text"
+
+
+class BudgetTooSmallError(ConstraintError):
+    code = "max_tokens_too_small"

@@ -1,0 +1,228 @@
+"""Steers one text through its constraint, token by token: what may come next, closing in time, and rolling back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grammars.bans import BanningCursor
+from grammars.constraint import BudgetTooSmallError, DeadEndError
+from grammars.cursor import Cursor, Form, FreeCursor
+from grammars.engines import EngineName, Matcher
+from grammars.loops import loop_length
+from grammars.masks import Masks
+from grammars.search import Fuel, endings
+from grammars.vocabulary import Segmenter, Vocabulary
+
+_FIRST_SEARCH_FUEL = 60_000
+_FUEL_PER_TOKEN = 5_000
+_ENDINGS_TRIED = 32
+_REFUSALS_PER_TOKEN = 48  # of tokens that fit the constraint but leave no way to finish
+_ROLLBACKS = 64
+_LOOP_CHECK_INTERVAL = 16
+
+
+@dataclass(eq=False)
+class Compiled:
+    form: Form
+    engine: EngineName
+    new_matcher: Callable[[], Matcher]
+    min_tokens: int
+    size: int  # an estimate, in bytes
+    habits: dict[object, dict[int, int]] = field(default_factory=dict)  # the drafter's; evicted with the rest
+
+
+class Guide:
+    """A plan is a text that is known to finish the output, within the budget if it is to be closed.
+
+    Mostly none is needed. Near the end of the budget, under bans and after a dead end, a token is taken only if a
+    plan follows it.
+    """
+
+    def __init__(
+        self,
+        compiled: Compiled | None,
+        vocabulary: Vocabulary,
+        budget: int,
+        closing: bool = False,
+        bad_words: tuple[str, ...] = (),
+        banned_tokens: frozenset[int] = frozenset(),
+    ) -> None:
+        self.compiled, self._vocabulary, self.budget = compiled, vocabulary, budget
+        self._closing, self._banned = closing and bool(compiled), banned_tokens
+        self._under_bans = bool(compiled and (bad_words or banned_tokens))
+        self.cursor = compiled.form.start() if compiled else FreeCursor()
+        if bad_words:
+            self.cursor = BanningCursor(self.cursor, tuple(word.encode() for word in bad_words))
+        self._masks = Masks(compiled.new_matcher if compiled else None, vocabulary.size)
+        self._segmenter = Segmenter(vocabulary, banned_tokens)
+        self.tokens: list[int] = []
+        self.text = bytearray()
+        self._trail = [(self.cursor, 0)]  # the cursor and the length of the text after each token
+        self._settled = 0  # tokens that will never be undone
+        self._plan: bytes | None = None
+        self._careful_until = self._rollbacks = 0
+        self.chose_to_end = self.looping = False
+        self.steered_from: int | None = None  # the byte at which the budget first overruled the model
+        self._new_position()
+        needed = compiled.min_tokens if compiled else 0
+        if self._under_bans and needed <= budget:
+            self._plan = self._find_plan(self.cursor, None, Fuel(_FIRST_SEARCH_FUEL))
+            if self._plan is None:
+                raise DeadEndError("`bad_words` and `logit_bias` ban every text that the constraint allows")
+            needed = self._segmenter.count(self._plan) or 0
+        if needed > budget:
+            raise BudgetTooSmallError(f"the constraint needs at least {needed} tokens, and the budget is {budget}")
+
+    def _new_position(self) -> None:
+        self._fuel, self._refusals, self._doomed = Fuel(_FUEL_PER_TOKEN), 0, False
+
+    @property
+    def over(self) -> bool:
+        spent = len(self.tokens) >= self.budget or (self.looping and not self._closing)
+        return self.chose_to_end or spent or self.cursor.finished
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether the budget ended the text, rather than the model."""
+        return self.steered_from is not None or not (self.chose_to_end or self.cursor.finished)
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether offering more tokens for this position is a waste of time."""
+        return self._doomed or self._refusals >= _REFUSALS_PER_TOKEN
+
+    def mask(self) -> NDArray[np.bool_] | None:
+        """Return the engine's view of what may come next. `offer` has the last word."""
+        mask = self._masks.after(self.tokens)
+        if mask is not None:
+            complete = self.cursor.complete
+            for token in self._vocabulary.ends:
+                mask[token] = complete
+        return mask
+
+    def sieve(self) -> NDArray[np.bool_]:
+        """Return the tokens that begin with a byte which the cursor allows."""
+        allowed = [self.cursor.advance(bytes((byte,))) is not None for byte in range(256)]
+        return np.array([*allowed, self.cursor.complete])[self._vocabulary.first_bytes]
+
+    def offer(self, token: int, after: Cursor | None = None) -> bool:
+        """Take the token if it may come next. Pass the cursor after it, if that is known."""
+        data = self._vocabulary.tokens[token]
+        if token in self._banned or not data:
+            self.chose_to_end = token in self._vocabulary.ends and token not in self._banned and self.cursor.complete
+            return self.chose_to_end
+        if (after := after or self.cursor.advance(data)) is None:
+            if self._plan is None and not self.cursor.certain and self.cursor.fails_check(data):
+                # The model wants to close a value. If nothing can mend that value, it must not ramble on instead.
+                self._plan = self._find_plan(self.cursor, self._tokens_left(), self._fuel)
+                self._doomed = self._plan is None
+            return False
+        left, plan = self._tokens_left(taken=1), None
+        if self._under_bans or len(self.tokens) < self._careful_until or self._is_tight(after, left):
+            if self._plan and self._plan.startswith(data) and self._fits(self._plan[len(data) :], left):
+                plan = self._plan[len(data) :]
+            elif (plan := self._find_plan(after, left, self._fuel)) is None:
+                self._refusals += 1
+                if self.steered_from is None and self._is_tight(after, left):
+                    self.steered_from = len(self.text)
+                return False
+        self._take(token, after, plan)
+        return True
+
+    def _tokens_left(self, taken: int = 0) -> int | None:
+        return self.budget - len(self.tokens) - taken if self._closing else None
+
+    @staticmethod
+    def _is_tight(cursor: Cursor, left: int | None) -> bool:
+        """No text takes more tokens than it has bytes."""
+        return left is not None and ((ending := cursor.ending()) is None or len(ending) > left)
+
+    def _fits(self, text: bytes, left: int | None) -> bool:
+        count = self._segmenter.count(text)
+        return count is not None and (left is None or count <= left)
+
+    def _find_plan(self, cursor: Cursor, left: int | None, fuel: Fuel) -> bytes | None:
+        for ending in islice(endings(cursor, fuel), _ENDINGS_TRIED):
+            if (count := self._segmenter.count(ending)) is not None:
+                return ending if left is None or count <= left else None
+        return None
+
+    def _take(self, token: int, after: Cursor, plan: bytes | None) -> None:
+        self.tokens.append(token)
+        self.text += self._vocabulary.tokens[token]
+        self.cursor, self._plan = after, plan
+        self._trail.append((after, len(self.text)))
+        if len(self.tokens) == self._careful_until and not after.certain:
+            self._careful_until += 1
+        self._new_position()
+        if self.compiled and not self.looping and len(self.tokens) % _LOOP_CHECK_INTERVAL == 0:
+            self._check_for_loop()
+
+    def _check_for_loop(self) -> None:
+        if not (length := loop_length(self.tokens)):
+            return
+        if len(self.cursor.ending() or b"") < len(self._trail[-1 - length][0].ending() or b""):
+            return  # the constraint asks for the repeats
+        if not self._closing:
+            self.looping = True
+        elif (plan := self._find_plan(self.cursor, self._tokens_left(), self._fuel)) is not None:
+            self.looping, self._plan = True, plan
+            self.budget = len(self.tokens) + (self._segmenter.count(plan) or 0)
+
+    def escape(self) -> bool:
+        """Go on when no offer was taken: by the plan if there is one, else by rolling back. Return True if rolled back."""
+        if self._plan is None and not self._doomed:
+            self._plan = self._find_plan(self.cursor, self._tokens_left(), Fuel(_FUEL_PER_TOKEN))
+        if self._plan is None:
+            self._roll_back()
+            return True
+        if not self._plan:
+            self.chose_to_end = True
+            return False
+        token = self._segmenter.tokens(self._plan)[0]
+        data = self._vocabulary.tokens[token]
+        self._take(token, self.cursor.advance(data) or self.cursor, self._plan[len(data) :])
+        return False
+
+    def _roll_back(self) -> None:
+        self._rollbacks += 1
+        self._careful_until = len(self.tokens) + 1
+        fuel = Fuel(4 * _FUEL_PER_TOKEN)
+        while len(self.tokens) > self._settled and self._rollbacks <= _ROLLBACKS:
+            self.tokens.pop()
+            self._trail.pop()
+            self.cursor, length = self._trail[-1]
+            del self.text[length:]
+            self._plan = self._find_plan(self.cursor, self._tokens_left(), fuel)
+            if self._plan is not None:
+                if self.steered_from is not None:
+                    self.steered_from = min(self.steered_from, length)
+                self._masks.restart()
+                self._new_position()
+                return
+        raise DeadEndError("the model kept writing values that the constraint's checks refuse")
+
+    def settle(self) -> tuple[Cursor, int]:
+        """Promise not to undo the text as far as is safe. Return the cursor there and the number of bytes."""
+        if (
+            self.over
+            or self._plan is not None
+            or self.cursor.certain
+            or self._find_plan(self.cursor, self._tokens_left(), Fuel(0)) is not None
+        ):
+            self._settled = len(self.tokens)
+        return self._trail[self._settled]
+
+    def closed_pointers(self) -> list[str]:
+        """Return the JSON values that closing cut short or filled in."""
+        if self.steered_from is None:
+            return []
+        fields = self.cursor.fields(ended=True)
+        touched = [found.pointer for found in fields if found.end > self.steered_from or not found.pointer]
+        # An object at the top is always touched. That is news only if nothing in it was.
+        return touched[:-1] if touched[1:] and self.text.startswith(b"{") else touched

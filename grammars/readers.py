@@ -1,0 +1,140 @@
+"""Readers for a fixed list of texts, and for the texts that a DFA accepts."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+
+from grammars import chars, limits
+from grammars.constraint import TooComplexError
+from grammars.cursor import Reader
+from grammars.dfa import DEAD, Dfa
+
+
+class Literals(Reader):
+    """The state is the bytes read so far."""
+
+    start = b""
+    spelled_out = True
+
+    def __init__(self, texts: Iterable[bytes]) -> None:
+        self.texts = sorted(set(texts))
+        self._shortest = min(self.texts, key=len, default=None)
+
+    def step(self, state: bytes, byte: int) -> bytes | None:
+        state += bytes((byte,))
+        index = bisect_left(self.texts, state)
+        return state if index < len(self.texts) and self.texts[index].startswith(state) else None
+
+    def ending(self, state: bytes) -> bytes | None:
+        if not state:
+            return self._shortest
+        first, last = bisect_left(self.texts, state), bisect_left(self.texts, state + b"\xff")  # no UTF-8 has 0xff
+        return min(self.texts[first:last], key=len)[len(state) :]
+
+    def complete(self, state: bytes) -> bool:
+        return self.texts[bisect_left(self.texts, state)] == state
+
+    def finished(self, state: bytes) -> bool:
+        return self.texts[bisect_left(self.texts, state + b"\xff") - 1] == state
+
+
+PatternState = tuple[int, int, bytes]  # the DFA's state, characters read, and the bytes of an incomplete one
+
+
+class Pattern(Reader):
+    """Reads what a DFA accepts, within bounds on the number of characters."""
+
+    start: PatternState = (0, 0, b"")
+
+    def __init__(self, dfa: Dfa, least: int = 0, most: int | None = None) -> None:
+        if least > limits.SHORTEST_TEXT_BYTES:
+            raise TooComplexError(f"a minimum length of {least:,} is over {limits.SHORTEST_TEXT_BYTES:,}")
+        self.dfa, self.least, self.most = dfa, least, most
+        self._fillers = [self.spell(chars.plainest(ranges)[1]) for ranges in dfa.classes]
+        self._wide_classes = [kind for kind, ranges in enumerate(dfa.classes) if chars.is_wide(ranges)]
+        # Level k holds the states that can accept after exactly k more characters. The levels come to repeat.
+        self._levels = [frozenset(state for state, distance in enumerate(dfa.distances) if distance == 0)]
+        self._cycle_start = 0
+        if least:
+            self._find_levels()
+
+    def _find_levels(self) -> None:
+        sources: list[set[int]] = [set() for _ in self.dfa.moves]
+        for state, row in enumerate(self.dfa.moves):
+            for target in set(row) - {DEAD}:
+                sources[target].add(state)
+        numbers = {self._levels[0]: 0}
+        while len(self._levels) <= self.least + len(sources):
+            level = frozenset[int]().union(*(sources[state] for state in self._levels[-1]))
+            if level in numbers:
+                self._cycle_start = numbers[level]
+                return
+            numbers[level] = len(self._levels)
+            self._levels.append(level)
+
+    def _level(self, length: int) -> frozenset[int]:
+        if length >= len(self._levels):
+            length = self._cycle_start + (length - self._cycle_start) % (len(self._levels) - self._cycle_start)
+        return self._levels[length]
+
+    def _needed(self, state: int, count: int) -> int | None:
+        """Return the fewest further characters with which the text is accepted."""
+        if state == DEAD:
+            return None
+        needed: int | None = self.dfa.distances[state]
+        if (short := self.least - count) > self.dfa.distances[state]:
+            needed = next((k for k in range(short, short + len(self.dfa.moves) + 1) if state in self._level(k)), None)
+        return needed if needed is None or self.most is None or count + needed <= self.most else None
+
+    def read(self, data: bytes) -> int | chars.Ranges:
+        return chars.read_utf8(data)
+
+    def spell(self, code_point: int, begun: bytes = b"") -> bytes:
+        return chr(code_point).encode()
+
+    def step(self, state: PatternState, byte: int) -> PatternState | None:
+        position, count, begun = state
+        begun += bytes((byte,))
+        read = self.read(begun)
+        if isinstance(read, int):
+            position = self.dfa.move(position, read)
+            return None if self._needed(position, count + 1) is None else (position, count + 1, b"")
+        return None if self._best_character(position, count, read) is None else (position, count, begun)
+
+    def _best_character(self, position: int, count: int, among: chars.Ranges) -> int | None:
+        options = [
+            (needed, *chars.plainest(possible))
+            for ranges, target in zip(self.dfa.classes, self.dfa.moves[position], strict=False)
+            if (needed := self._needed(target, count + 1)) is not None and (possible := chars.intersect(ranges, among))
+        ]
+        return min(options)[2] if options else None
+
+    def ending(self, state: PatternState) -> bytes | None:
+        position, count, begun = state
+        if not self.dfa.moves:
+            return None
+        pieces = []
+        if begun and not isinstance(among := self.read(begun), int):
+            code_point = self._best_character(position, count, among) or 0
+            pieces.append(self.spell(code_point, begun)[len(begun) :])
+            position, count = self.dfa.move(position, code_point), count + 1
+        if (needed := self._needed(position, count)) is None:
+            return None
+        exact = needed != self.dfa.distances[position]
+        for left in reversed(range(needed)):
+            for kind, target in enumerate(self.dfa.moves[position]):
+                if target != DEAD and (target in self._level(left) if exact else self.dfa.distances[target] == left):
+                    pieces.append(self._fillers[kind])
+                    position = target
+                    break
+        return b"".join(pieces)
+
+    def complete(self, state: PatternState) -> bool:
+        position, count, begun = state
+        return not begun and count >= self.least and self.dfa.distances[position] == 0
+
+    def finished(self, state: PatternState) -> bool:
+        return max(self.dfa.moves[state[0]]) == DEAD
+
+    def wide(self, state: PatternState) -> bool:
+        row = self.dfa.moves[state[0]]
+        return not state[2] and any(row[kind] != DEAD for kind in self._wide_classes)

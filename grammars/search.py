@@ -1,0 +1,71 @@
+"""Finds texts that pass every check, where a cursor's cheapest ending does not."""
+
+import heapq
+from collections.abc import Iterator
+from itertools import count
+from string import ascii_letters, digits, punctuation
+
+from grammars.cursor import Cursor
+
+# Structure comes first: in free text only the first few bytes that fit are tried.
+_BYTES = [bytes((byte,)) for byte in dict.fromkeys(f'",]}}a0 {ascii_letters}{digits}{punctuation}\n\t'.encode())]
+_BYTES += [bytes((byte,)) for byte in range(0x80, 0xF5)]
+_FREE_TEXT_BRANCHES = 12
+_DETOUR_COST = 4
+
+
+class Fuel:
+    """Bounds a search by the bytes that it feeds to cursors, so that its result does not depend on the clock."""
+
+    def __init__(self, left: int) -> None:
+        self.left = left
+
+
+def endings(cursor: Cursor, fuel: Fuel) -> Iterator[bytes]:
+    """Yield different texts that complete `cursor`, cheap ones first.
+
+    Each candidate is an earlier one up to some byte, then another byte, then the cheapest ending from there.
+    Those that came closest to passing are varied first, from the point of failure backwards.
+    """
+    cheapest = cursor.ending()
+    if cheapest is not None and cursor.certain:
+        yield cheapest
+    tried = {cheapest} if cursor.certain else set()
+    order = count()
+    # (rank, tie-break, detours, text, where the text's own part starts, the cursors along that part)
+    heap: list[tuple[int, int, int, bytes, int, list[Cursor]]] = []
+
+    def examine(start: Cursor, before: bytes, detours: int) -> Iterator[bytes]:
+        ending = start.ending()
+        text = before + (ending or b"")
+        trail = [start]
+        for index in range(len(before), len(text)):
+            if (following := trail[-1].advance(text[index : index + 1])) is None:
+                break
+            trail.append(following)
+        fuel.left -= len(trail)
+        unread = len(text) - len(before) - len(trail) + 1
+        heapq.heappush(heap, (unread + detours * _DETOUR_COST, next(order), detours, text, len(before), trail))
+        if not unread and trail[-1].complete and text not in tried:
+            tried.add(text)
+            yield text
+
+    if not cursor.certain and cheapest is not None and (end := cursor.advance(cheapest)) and end.complete:
+        tried.add(cheapest)
+        yield cheapest
+    yield from examine(cursor, b"", 0)
+    while heap and fuel.left > 0:
+        rank, _, detours, text, start, trail = heapq.heappop(heap)
+        fork = trail.pop()
+        position = start + len(trail)
+        if trail:
+            heapq.heappush(heap, (rank + 1, next(order), detours, text, start, trail))
+        found: list[bytes] = []
+        branches = _FREE_TEXT_BRANCHES if fork.wide else len(_BYTES)
+        for byte in _BYTES:
+            fuel.left -= 1
+            if byte != text[position : position + 1] and (branch := fork.advance(byte)):
+                found += examine(branch, text[:position] + byte, detours + 1)
+                if not (branches := branches - 1) or fuel.left <= 0:
+                    break
+        yield from sorted(found, key=len)

@@ -1,0 +1,1 @@
+"""Parsers from the notations that callers write to `grammars.expr`."""

@@ -1,0 +1,1 @@
+"""The worker process: scheduling, the KV cache, forward passes, drafting and sampling."""

@@ -1,0 +1,1 @@
+"""The tuned CPU path: a whole forward pass in one call to numba kernels."""

@@ -1,0 +1,297 @@
+"""The forward pass of a Llama-style decoder over a packed batch.
+
+An array of activations is float32, or uint16 for bfloat16; the residual stream is always float32. Each matrix is a run
+of panels (see `tile`). A page of keys holds panels of tokens and a page of values panels of dimensions, so attention
+multiplies by the cache where it lies.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models.batch import PAGE_TOKENS
+from models.cpu.simd import LANES, exp, filled, first_lanes, fma, larger, largest, load, store, total
+from models.cpu.team import Counters, meet, take_ticket
+from models.cpu.tile import PANEL, TILE_ROWS, address_of, multiply_tile
+from models.jit import kernel, subroutine
+
+Array = NDArray[Any]
+
+
+class Shape(NamedTuple):
+    layers: int
+    hidden: int
+    intermediate: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    vocabulary: int  # padded to whole panels
+    pages: int
+    epsilon: float
+    scale: float
+
+
+class Weights(NamedTuple):
+    embeddings: Array
+    matrices: Array  # for each layer QKV, output, gate and up by half panels, and down; then the head
+    norms: Array  # two for each layer, then the final one
+    biases: Array  # of QKV; empty if there are none
+    head_norms: Array  # for queries and for keys in each layer; empty if there are none
+    rotations: Array  # for each position, cosines and then sines
+
+
+class Buffers(NamedTuple):
+    keys: Array
+    values: Array
+    residual: Array
+    picked: Array  # the residual of the rows whose logits are wanted
+    normed: Array
+    qkv: Array
+    queries: Array
+    attended: Array
+    gated: Array
+    logits: Array
+    scratch: Array  # float32, a row for each thread
+    staging: Array  # activations, a row for each thread
+
+
+class Rows(NamedTuple):
+    tokens: Array
+    positions: Array
+    table_starts: Array  # where each row's page table begins in `tables`
+    tables: Array
+    spans: Array  # first row and row count: a few rows of one sequence, which attend together
+    output_spans: int  # this many, at the front, hold rows whose logits are wanted
+    outputs: Array  # those rows
+    wide_outputs: int  # this many, at the front, get logits for the whole vocabulary
+
+
+@subroutine
+def _inverse_rms(array: Array, start: int, size: int, epsilon: float) -> float:
+    squares = filled(0.0)
+    for index in range(start, start + size, LANES):
+        squares = fma(load(array, index), load(array, index), squares)
+    return 1.0 / math.sqrt(total(squares) / size + epsilon)
+
+
+@subroutine
+def _normalize(source: Array, out: Array, norms: Array, norm: int, first: int, last: int, shape: Shape) -> None:
+    size = shape.hidden
+    for row in range(first, last):
+        factor = _inverse_rms(source, row * size, size, shape.epsilon)
+        for index in range(0, size, LANES):
+            store(out, row * size + index, load(source, row * size + index) * factor * load(norms, norm * size + index))
+
+
+_REPLACE, _ADD, _GATE = range(3)
+
+
+@subroutine
+def _project(
+    thread: int,
+    threads: int,
+    source: Array,
+    rows: int,
+    depth: int,
+    matrices: Array,
+    start: int,
+    columns: int,
+    next_size: int,
+    mode: int,
+    out: Array,
+    gated: Array,
+) -> int:
+    """Do this thread's share of a product with the matrix at `start`, and return where the next matrix starts.
+
+    While a panel is in use the thread's next one is fetched, so that arithmetic hides the wait for memory.
+    """
+    tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
+    units, panel_size = columns // PANEL * tiles, depth * PANEL
+    first, last = units * thread // threads, units * (thread + 1) // threads
+    end = start + columns * depth
+    for unit in range(first, last):
+        panel, tile = unit // tiles, unit % tiles
+        row = rows * tile // tiles
+        count = rows * (tile + 1) // tiles - row
+        at = start + panel * panel_size
+        following = at + panel_size if (panel + 1) * tiles < last else end + next_size * thread // threads
+        step = min(4 * PANEL // tiles + 1, 2 * PANEL)
+        ahead = address_of(matrices, following + panel_size * tile // tiles)
+        out_at, out_stride = (0, PANEL) if mode == _GATE else (row * columns + panel * PANEL, columns)
+        multiply_tile(
+            source, row * depth, depth, matrices, at, out, out_at, out_stride, count, depth, mode == _ADD, ahead, step
+        )
+        for line in range(count if mode == _GATE else 0):
+            for index in range(0, PANEL // 2, LANES):
+                gate, up = load(out, line * PANEL + index), load(out, line * PANEL + PANEL // 2 + index)
+                store(gated, ((row + line) * columns + panel * PANEL) // 2 + index, gate * up / (1.0 + exp(0.0 - gate)))
+    return end
+
+
+@subroutine
+def _page_start(shape: Shape, layer: int, page: int, kv_head: int) -> int:
+    return ((layer * shape.pages + page) * shape.kv_heads + kv_head) * PAGE_TOKENS * shape.head_size
+
+
+@subroutine
+def _place(row: int, layer: int, staging: Array, shape: Shape, weights: Weights, buffers: Buffers, rows: Rows) -> None:
+    """Finish a row's queries, keys and values, and put each where attention reads it."""
+    size, half, qkv = shape.head_size, shape.head_size // 2, buffers.qkv
+    width, group = (shape.heads + 2 * shape.kv_heads) * size, shape.heads // shape.kv_heads
+    position, per_word = rows.positions[row], 4 // staging.itemsize
+    page, token = rows.tables[rows.table_starts[row] + position // PAGE_TOKENS], position % PAGE_TOKENS
+    for index in range(0, width if len(weights.biases) else 0, LANES):
+        store(qkv, row * width + index, load(qkv, row * width + index) + load(weights.biases, layer * width + index))
+    for head in range(shape.heads + shape.kv_heads):
+        at, is_key = row * width + head * size, head >= shape.heads
+        if len(weights.head_norms):
+            factor = _inverse_rms(qkv, at, size, shape.epsilon)
+            for index in range(0, size, LANES):
+                gain = load(weights.head_norms, (2 * layer + is_key) * size + index)
+                store(qkv, at + index, load(qkv, at + index) * factor * gain)
+        out = staging if is_key else buffers.queries
+        out_at = 0 if is_key else ((head // group * len(rows.tokens) + row) * group + head % group) * size
+        for index in range(0, half, LANES):
+            low, high = load(qkv, at + index), load(qkv, at + half + index)
+            cosine = load(weights.rotations, position * size + index)
+            sine = load(weights.rotations, position * size + half + index)
+            store(out, out_at + index, low * cosine - high * sine)
+            store(out, out_at + half + index, high * cosine + low * sine)
+        if is_key:
+            for index in range(0, size, LANES):
+                store(staging, size + index, load(qkv, at + shape.kv_heads * size + index))
+            start = _page_start(shape, layer, page, head - shape.heads)
+            key_at = start + token // PANEL * PANEL * size + token % PANEL * per_word
+            value_at = start + token // per_word * PANEL * per_word + token % per_word
+            for index in range(size):
+                buffers.keys[key_at + index // per_word * PANEL * per_word + index % per_word] = staging[index]
+                panel_at = index // PANEL * PANEL * PAGE_TOKENS
+                buffers.values[value_at + panel_at + index % PANEL * per_word] = staging[size + index]
+
+
+@subroutine
+def _attend(
+    span: int, kv_head: int, layer: int, scores: Array, shares: Array, shape: Shape, buffers: Buffers, rows: Rows
+) -> None:
+    size, group = shape.head_size, shape.heads // shape.kv_heads
+    first_row, queries = rows.spans[2 * span], rows.spans[2 * span + 1] * group
+    table, first_position = rows.table_starts[first_row], rows.positions[first_row]
+    keys, values = buffers.keys, buffers.values
+    for query in range(0, queries, TILE_ROWS):
+        count = min(TILE_ROWS, queries - query)
+        context = first_position + (query + count - 1) // group + 1
+        stride = (context + PANEL - 1) // PANEL * PANEL
+        query_at = ((kv_head * len(rows.tokens) + first_row) * group + query) * size
+        for token in range(0, context, PANEL):
+            at = _page_start(shape, layer, rows.tables[table + token // PAGE_TOKENS], kv_head)
+            at += token % PAGE_TOKENS * size
+            ahead, step = address_of(values, at), 2 * PANEL * (query == 0)
+            multiply_tile(buffers.queries, query_at, size, keys, at, scores, token, stride, count, size, 0, ahead, step)
+        sums_at = TILE_ROWS * stride  # `scores` also holds each query's sum, and after those its weighted values
+        out_at = sums_at + LANES
+        for line in range(count):
+            visible, at = first_position + (query + line) // group + 1, line * stride
+            top = filled(-np.inf)
+            for token in range(0, visible, LANES):
+                top = larger(top, first_lanes(load(scores, at + token), visible - token, -np.inf))
+            shift, mass = -largest(top) * shape.scale, filled(0.0)
+            for token in range(0, context, LANES):
+                share = first_lanes(exp(fma(load(scores, at + token), shape.scale, shift)), visible - token, 0.0)
+                mass = mass + share
+                store(shares, at + token, share)
+            scores[sums_at + line] = total(mass)
+        for token in range(0, context, PAGE_TOKENS):
+            start = _page_start(shape, layer, rows.tables[table + token // PAGE_TOKENS], kv_head)
+            depth = min(PAGE_TOKENS, context - token)
+            for index in range(0, size, PANEL):
+                at, to, ahead = start + index * PAGE_TOKENS, out_at + index, address_of(scores, 0)
+                multiply_tile(shares, token, stride, values, at, scores, to, size, count, depth, token > 0, ahead, 0)
+        for line in range(count):
+            row, head = first_row + (query + line) // group, kv_head * group + (query + line) % group
+            factor = 1.0 / scores[sums_at + line]
+            for index in range(0, size, LANES):
+                weighted = load(scores, out_at + line * size + index) * factor
+                store(buffers.attended, (row * shape.heads + head) * size + index, weighted)
+
+
+@subroutine
+def _gather(source: Array, picks: Array, out: Array, size: int, first: int, last: int) -> None:
+    for row in range(first, last):
+        for index in range(0, size, LANES):
+            store(out, row * size + index, load(source, picks[row] * size + index))
+
+
+@kernel
+def forward(
+    thread: int, threads: int, counters: Counters, shape: Shape, weights: Weights, buffers: Buffers, rows: Rows
+) -> None:
+    """Fill the cache for every row. Leave the outputs' final hidden states in `normed`, and logits in `logits`."""
+    hidden, inner, matrices = shape.hidden, shape.intermediate, weights.matrices
+    attention_width = shape.heads * shape.head_size
+    qkv_width = attention_width + 2 * shape.kv_heads * shape.head_size
+    residual, normed, attended, gated = buffers.residual, buffers.normed, buffers.attended, buffers.gated
+    scratch, staging = buffers.scratch[thread], buffers.staging[thread]
+    count, spans = len(rows.tokens), len(rows.spans) // 2
+    first, last = count * thread // threads, count * (thread + 1) // threads
+    # As plain integers, or numba would compile its subroutines again for each literal.
+    replace, add, gate, at, tickets = np.int64(_REPLACE), np.int64(_ADD), np.int64(_GATE), np.int64(0), 0
+
+    _gather(weights.embeddings, rows.tokens, residual, hidden, first, last)
+    for layer in range(shape.layers):
+        _normalize(residual, normed, weights.norms, 2 * layer, first, last, shape)
+        meet(counters, threads)
+        ahead = attention_width * hidden
+        at = _project(
+            thread, threads, normed, count, hidden, matrices, at, qkv_width, ahead, replace, buffers.qkv, gated
+        )
+        meet(counters, threads)
+        for row in range(first, last):
+            _place(row, layer, staging, shape, weights, buffers, rows)
+        meet(counters, threads)
+
+        is_last = layer == shape.layers - 1
+        spans = rows.output_spans if is_last else spans
+        while True:
+            task = take_ticket(counters) - tickets
+            if task >= spans * shape.kv_heads:
+                break
+            _attend(task % spans, task // spans, layer, scratch, staging, shape, buffers, rows)
+        tickets += spans * shape.kv_heads + threads  # each thread took one too many
+        meet(counters, threads)
+        if is_last:  # only rows whose logits are wanted need the rest
+            count = len(rows.outputs)
+            first, last = count * thread // threads, count * (thread + 1) // threads
+            _gather(residual, rows.outputs, buffers.picked, hidden, first, last)
+            _gather(attended, rows.outputs, buffers.queries, attention_width, first, last)
+            residual, attended = buffers.picked, buffers.queries
+            meet(counters, threads)
+
+        ahead = 2 * inner * hidden
+        at = _project(
+            thread, threads, attended, count, attention_width, matrices, at, hidden, ahead, add, residual, gated
+        )
+        meet(counters, threads)
+        _normalize(residual, normed, weights.norms, 2 * layer + 1, first, last, shape)
+        meet(counters, threads)
+        at = _project(thread, threads, normed, count, hidden, matrices, at, 2 * inner, ahead // 2, gate, scratch, gated)
+        meet(counters, threads)
+        ahead = qkv_width * hidden
+        at = _project(thread, threads, gated, count, inner, matrices, at, hidden, ahead, add, residual, gated)
+        meet(counters, threads)
+
+    _normalize(residual, normed, weights.norms, 2 * shape.layers, first, last, shape)
+    meet(counters, threads)
+    count, logits = rows.wide_outputs, buffers.logits
+    _project(thread, threads, normed, count, hidden, matrices, at, shape.vocabulary, replace, replace, logits, gated)
+    meet(counters, threads)
+
+
+@kernel
+def some_logits(head: Array, hidden_states: Array, row: int, size: int, tokens: Array, out: Array) -> None:
+    for slot in range(len(tokens)):
+        products = filled(0.0)
+        for index in range(0, size, LANES):
+            products = fma(load(head, tokens[slot] * size + index), load(hidden_states, row * size + index), products)
+        out[slot] = total(products)

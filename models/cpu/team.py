@@ -1,0 +1,74 @@
+"""Threads that run one kernel together, and the barrier at which they meet inside it."""
+
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numpy.typing import NDArray
+
+from models.cpu.simd import call, primitive
+from models.jit import subroutine
+
+Counters = NDArray[np.int64]
+
+_ARRIVALS, _TICKETS = 0, 16  # far enough apart to be on different cache lines
+_SPINS_BEFORE_YIELDING = 2000
+
+
+@primitive(types.int64)
+def _increment(builder: Any, counters: Any, index: Any) -> Any:
+    return builder.atomic_rmw("add", builder.gep(counters, [index]), ir.IntType(64)(1), "seq_cst")
+
+
+@primitive(types.int64)
+def _read(builder: Any, counters: Any, index: Any) -> Any:
+    return builder.load_atomic(builder.gep(counters, [index]), "acquire", 8)
+
+
+@primitive(types.none)
+def _yield_core(builder: Any) -> None:
+    call(builder, "sched_yield", ir.IntType(32))
+
+
+@subroutine
+def meet(counters: Counters, threads: int) -> None:
+    """Wait for all threads. Sleeping would cost more than most phases take, so this spins."""
+    everyone = (_increment(counters, _ARRIVALS) // threads + 1) * threads
+    spins = 0
+    while _read(counters, _ARRIVALS) < everyone:
+        spins += 1
+        if spins > _SPINS_BEFORE_YIELDING:
+            _yield_core()
+
+
+@subroutine
+def take_ticket(counters: Counters) -> int:
+    """Return the next number that no thread has taken in this run."""
+    ticket: int = _increment(counters, _TICKETS)
+    return ticket
+
+
+class Team:
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._inboxes: list[SimpleQueue[tuple[Callable[..., None], tuple[Any, ...]]]] = []
+        for thread in range(1, size):
+            self._inboxes.append(SimpleQueue())
+            threading.Thread(target=self._serve, args=(thread,), name=f"kernel-{thread}", daemon=True).start()
+
+    def _serve(self, thread: int) -> None:
+        while True:
+            function, arguments = self._inboxes[thread - 1].get()
+            function(thread, *arguments)
+            del function, arguments  # or an idle thread would keep a discarded model alive
+
+    def run(self, function: Callable[..., None], *arguments: Any) -> None:
+        """Call `function(thread, threads, counters, *arguments)` on every thread. It must end with `meet`."""
+        shared = (self._size, np.zeros(2 * _TICKETS, np.int64), *arguments)
+        for inbox in self._inboxes:
+            inbox.put((function, shared))
+        function(0, *shared)

@@ -1,0 +1,93 @@
+"""Gets requests ready for the step loop: tokenising and compiling happen here, on other threads."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from queue import SimpleQueue
+from typing import TypeVar
+
+from grammars.cache import Entry, GrammarCache
+from grammars.guide import Compiled, Guide
+from grammars.vocabulary import Vocabulary
+from models.errors import RequestError, failure
+from models.generation import Generation
+from models.messages import Abort, Check, Checked, Command, Event, Generate, Sampling
+from models.prompts import Prompter
+from models.sampling import BAN, Sampler
+
+
+T = TypeVar("T")
+
+
+class Intake:
+    def __init__(
+        self,
+        prompter: Prompter,
+        vocabulary: Vocabulary,
+        grammars: GrammarCache,
+        defaults: Sampling,
+        send: Callable[[list[Event]], None],
+    ) -> None:
+        self._prompter, self._vocabulary, self._grammars = prompter, vocabulary, grammars
+        self._defaults, self._send = defaults, send
+        self._preparing: set[str] = set()
+        self.ready: SimpleQueue[Generation | Abort | None] = SimpleQueue()
+
+    def receive(self, command: Command) -> None:
+        if isinstance(command, Abort):
+            self._preparing.discard(command.id)
+            self.ready.put(command)
+            return
+        self._preparing.add(command.id)
+        self._attempt(command.id, self._begin, command)
+
+    def wanted(self, request_id: str) -> bool:
+        """Whether a request that has just become ready was not aborted on the way."""
+        wanted = request_id in self._preparing
+        self._preparing.discard(request_id)
+        return wanted
+
+    def _attempt(self, request_id: str, action: Callable[..., None], *arguments: object) -> None:
+        try:
+            action(*arguments)
+        except Exception as error:
+            if self.wanted(request_id):
+                self._send([failure(request_id, error)])
+
+    def _then(self, request_id: str, future: Future[T], action: Callable[[T], None]) -> None:
+        future.add_done_callback(lambda _: self._attempt(request_id, lambda: action(future.result())))
+
+    def _begin(self, request: Generate | Check) -> None:
+        if isinstance(request, Check):
+            self._then(request.id, self._grammars.get(request.constraint), partial(self._check, request))
+            return
+        if outside := [token for token in request.sampling.logit_bias if not 0 <= token < self._vocabulary.size]:
+            message = f"token {outside[0]} is not in the vocabulary, which has {self._vocabulary.size:,} tokens"
+            raise RequestError("invalid_request", message, "logit_bias")
+        prompt = self._prompter.tokens(request)
+        if request.constraint is None:
+            self._start(request, prompt, None)
+        else:
+            compiling = self._grammars.get(request.constraint)
+            self._then(request.id, compiling, lambda entry: self._start(request, prompt, entry.compiled))
+
+    def _start(self, request: Generate, prompt: list[int], compiled: Compiled | None) -> None:
+        vocabulary, sampling = self._vocabulary, request.sampling
+        budget = request.max_tokens or self._prompter.context - len(prompt)
+        banned = frozenset(token for token, bias in sampling.logit_bias.items() if bias <= BAN)
+        generation = Generation(
+            tokens=prompt.copy(),
+            request=request,
+            prompt_length=len(prompt),
+            prompt_bytes=b"".join(vocabulary.tokens[token] or b"\0" for token in prompt),
+            guide=Guide(compiled, vocabulary, budget, request.on_length == "close", sampling.bad_words, banned),
+            sampler=Sampler(sampling, self._defaults, prompt, vocabulary.size),
+        )
+        self.ready.put(generation)
+
+    def _check(self, request: Check, entry: Entry) -> None:
+        def reply(accepted: list[bool]) -> None:
+            if self.wanted(request.id):
+                self._send([Checked(request.id, entry.compiled.engine, entry.compiled.min_tokens, accepted)])
+
+        self._then(request.id, self._grammars.check(entry, request.texts), reply)

@@ -1,0 +1,106 @@
+"""The worker process. It ends when the HTTP process closes their socket."""
+
+import gc
+import logging
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from grammars.cache import GrammarCache
+from grammars.processes import connect_to_parent
+from models.drafting import Drafter
+from models.errors import StartError
+from models.generation import Generation
+from models.intake import Intake
+from models.loading import load
+from models.messages import FRAME_LENGTH, Abort, Command, Event, Fatal, Load, WorkerSettings, frame
+from models.noise import noisy
+from models.pages import PagePool
+from models.prompts import Prompter
+from models.scheduler import Scheduler
+from models.stepper import Stepper
+
+_PREFILL_ROWS = {"cpu": 128}
+_ACCELERATOR_PREFILL_ROWS = 2048
+
+
+class _Parent:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection, self._stream = connection, connection.makefile("rb")
+        self._sending = threading.Lock()
+
+    def send(self, events: list[Event]) -> None:
+        with self._sending, suppress(ConnectionError):
+            self._connection.sendall(frame(events))
+
+    def frames(self, kind: Any) -> Iterator[Any]:
+        decoder = msgspec.msgpack.Decoder(kind)
+        with suppress(ConnectionError):
+            while header := self._stream.read(FRAME_LENGTH.size):
+                yield decoder.decode(self._stream.read(FRAME_LENGTH.unpack(header)[0]))
+
+
+def main() -> None:
+    parent = _Parent(connect_to_parent())
+    settings: WorkerSettings = next(parent.frames(WorkerSettings))
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("castwell").setLevel(logging.INFO)
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    try:
+        model = load(settings)
+    except StartError as error:
+        parent.send([Fatal(str(error))])
+        return
+    ready = model.ready
+    grammars = GrammarCache(model.vocabulary, int(settings.grammar_cache_mb * 2**20), settings.engine)
+    intake = Intake(
+        Prompter(model.tokenizer, ready.max_model_len), model.vocabulary, grammars, model.defaults, parent.send
+    )
+    prefill_rows = _PREFILL_ROWS.get(ready.device, _ACCELERATOR_PREFILL_ROWS)
+    scheduler = Scheduler[Generation](PagePool(ready.cache_pages), settings.max_num_seqs, prefill_rows)
+    stepper = Stepper(model.runner, scheduler, Drafter(model.vocabulary, model.pass_rows) if settings.drafts else None)
+    noisy(np.zeros(1, np.float32), np.zeros(1, np.int64), 1.0, 0, 0)  # compiles it before a request needs it
+    gc.collect()
+    gc.freeze()  # or each full collection would walk all of torch and transformers
+
+    def listen() -> None:
+        try:
+            for commands in parent.frames(list[Command]):
+                for command in commands:
+                    intake.receive(command)
+        finally:
+            intake.ready.put(None)
+
+    threading.Thread(target=listen, name="intake", daemon=True).start()
+    parent.send([ready])
+    _generate(stepper, intake, parent)
+    grammars.close()
+
+
+def _generate(stepper: Stepper, intake: Intake, parent: _Parent) -> None:
+    reported = Load()
+    while True:
+        waited = False
+        while not intake.ready.empty() or (stepper.idle and not waited):
+            arrival, waited = intake.ready.get(), True
+            if arrival is None:
+                return
+            if isinstance(arrival, Abort):
+                stepper.remove(arrival.id)
+            elif intake.wanted(arrival.request.id):
+                stepper.add(arrival)
+        events = stepper.step()
+        if (load := stepper.load()) != reported:
+            events.insert(0, reported := load)
+        if events:
+            parent.send(events)
+
+
+if __name__ == "__main__":
+    main()

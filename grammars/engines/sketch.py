@@ -31,7 +31,7 @@ from grammars.expr import (
 
 SketchKind = Literal["json", "regular", "recursive"]
 
-_MOST_REPEATS = 64
+_MOST_REPEATS = 16
 _MOST_RANGES = 64
 _MOST_INLINED = 100_000
 

@@ -16,7 +16,6 @@ from grammars.schema.nodes import ArrayVariant, ObjectVariant
 from grammars.schema.rewrite import Rewriter
 from grammars.schema.sketch import sketch
 
-_GROWTH = 48
 _ANNOTATIONS = ("title", "description", "default", "examples", "$schema", "$id", "$comment", "$defs", "definitions")
 
 
@@ -55,9 +54,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _build(document: Document, extra_keys: bool) -> GraphBuilder:
     checks = document.root if document.has_dynamic_scope else ANY
     try:
-        return GraphBuilder(Rewriter(document, _GROWTH), checks, extra_keys)
+        return GraphBuilder(Rewriter(document), checks, extra_keys)
     except TooComplexError:  # negations can multiply along a recursion; as checks they cannot
-        return GraphBuilder(Rewriter(document, 0), checks, extra_keys)
+        return GraphBuilder(Rewriter(document, growth=0), checks, extra_keys)
 
 
 def _why_empty(document: Document, built: GraphBuilder) -> UnsatisfiableError | TooComplexError:

@@ -95,8 +95,11 @@ def _ending(reader: NumberReader, text: str) -> bytes | None:
 def _allows(numbers: Numbers, text: str) -> bool:
     if not text[-1:].isdigit() or not math.isfinite(rounded := float(text)) or (text[0] == "-" and not rounded):
         return False
-    # A reader turns any other spelling than an integer's into a float64, which must still conform.
-    return Fraction(text) in numbers and (text.lstrip("-").isdigit() or exact(rounded) in numbers)
+    if text.lstrip("-").isdigit():
+        return Fraction(text) in numbers
+    # Any other spelling is read as a float64, which must conform too. A large one stands for its exact binary value.
+    readings = Fraction(text), exact(rounded), Fraction(rounded) if abs(rounded) >= 2**53 else exact(rounded)
+    return all(reading in numbers for reading in readings)
 
 
 def _exponents(text: str) -> Iterator[str]:

@@ -34,7 +34,7 @@ class _CircularError(Exception):
 
 
 class Rewriter:
-    def __init__(self, document: Document, growth: int) -> None:
+    def __init__(self, document: Document, growth: int = 48) -> None:
         """`growth` is how many alternatives one step may add."""
         self.document, self._growth = document, growth
         self._known: dict[Terms, list[Shape]] = {ANY: _ALL}

@@ -3,7 +3,7 @@
 Lengths, ranges and counts are left to the cursor. They are what makes engines slow or wrong.
 """
 
-from grammars import chars, limits
+from grammars import chars
 from grammars.cursor import Reader
 from grammars.expr import EMPTY, ROOT, Call, Chars, Expr, Lexeme, Repeat, Rules, Text, alt, optional, seq
 from grammars.readers import Literals
@@ -15,12 +15,13 @@ from grammars.syntax.regex import parse_regex
 _UNESCAPED = chars.invert(((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C)))
 _ESCAPE = parse_regex(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})')
 _SHARED: Rules = {
-    "gap": Lexeme(parse_regex(rf" |\n[ \t]{{0,{limits.INDENT}}}")),
+    "gap": Lexeme(parse_regex(r" |\n[ \t]*")),
     "integer": Lexeme(parse_regex(r"-?(0|[1-9]\d*)")),
     "number": Lexeme(parse_regex(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?")),
 }
 _GAP = optional(Call("gap"))
 _COMMA = seq(Text(","), _GAP)
+_MOST_OPTIONAL = 6  # keeping more optional keys in order costs a parser time in the square of their number
 _MOST_LITERALS = 200  # a longer list compiles slowly, and the cursor searches it by halves anyway
 
 
@@ -84,6 +85,9 @@ class _Sketcher:
     def _object(self, variant: ObjectVariant) -> Expr:
         live, required = self._graph.live, set(variant.required)
         others = [self._member(member) for member in variant.others if live[member.node]]
+        if sum(bool(live[member.node]) for member in variant.named) - len(required) > _MOST_OPTIONAL:
+            any_pair = self._rule(alt(*(self._member(m) for m in variant.named if live[m.node]), *others))
+            return seq(Text("{"), _GAP, optional(any_pair, Repeat(seq(_COMMA, any_pair)), _GAP), Text("}"))
         # Going backwards: `later` is what may follow a member, and `first` what may come when none has yet.
         later: Expr = Repeat(seq(_COMMA, other := self._rule(alt(*others)))) if others else EMPTY
         first = [seq(other, later)] if others else []

@@ -1,0 +1,69 @@
+"""Installing, starting and stopping."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support import ADA, ENDLESS, error_of, running_server, wait_until
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_wheel_serves_from_a_folder_with_its_own_app_and_models(tmp_path):
+    source, venv, work = tmp_path / "source", tmp_path / "venv", tmp_path / "work"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__"))
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    install = [sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "-q", "--no-deps", source]
+    subprocess.run(install, check=True)
+    # A plain path lends the dependencies, but not the editable install of this checkout.
+    next(venv.glob("lib/*/site-packages")).joinpath("lent.pth").write_text(sysconfig.get_path("purelib"))
+    shutil.rmtree(source)
+    (work / "models").mkdir(parents=True)
+    for name in ("app.py", "models/__init__.py", "grammars.py"):
+        (work / name).write_text("raise SystemExit('the wrong module')")
+    (work / "chat.jinja").write_text("{{ messages[-1].content }}")
+    settings = {"CASTWELL_SERVED_MODEL_NAME": "mine", "CASTWELL_MAX_MODEL_LEN": "256"}
+    with running_server(
+        "--chat-template", "chat.jinja", command=[venv / "bin/castwell"], cwd=work, env=settings
+    ) as server:
+        assert (server.health()["model"], server.health()["max_model_len"]) == ("mine", 256)
+        assert server.ok(prompt="x", choices=["y"])["usage"]["prompt_tokens"] == 1
+        printed = next(line for line in server.log.read_text().splitlines() if line.startswith("curl"))
+        assert b'"value"' in subprocess.run(printed, shell=True, capture_output=True, check=True).stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [(["--model", "/no/such/folder"], "cannot load /no/such/folder"), (["--device", "cuda:99"], "'cuda:99'")],
+)
+def test_a_start_that_fails_ends_with_one_sentence(options, words):
+    command = [sys.executable, "-m", "app", "serve", "--port", "0", *options]
+    result = subprocess.run(command, capture_output=True, text=True, check=False, timeout=120)
+    assert result.returncode == 1
+    assert words in result.stderr.splitlines()[-1]
+    assert "Traceback" not in result.stderr
+
+
+def test_overload_a_dead_worker_and_a_killed_server():
+    with running_server("--max-num-seqs", 1, "--max-queue", 0) as server:
+        main = psutil.Process(server.process.pid)
+        pending = ThreadPoolExecutor(1).submit(server.generate, **ENDLESS)
+        wait_until(lambda: server.health()["running"])
+        refused = server.generate(**ADA)
+        assert (error_of(refused, 429)["code"], refused.headers["retry-after"]) == ("overloaded", "1")
+
+        main.children()[0].kill()
+        assert error_of(pending.result(), 503)["code"] == "worker_died"
+        assert server.get("/health").status_code == 503
+        wait_until(lambda: server.get("/health").is_success)
+        assert server.ok(**ADA)["value"]["year"] == 1815
+
+        family = main.children(recursive=True)
+        main.kill()
+        wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), seconds=20)

@@ -1,0 +1,111 @@
+"""Closing, bans, rollback and loops, with a scripted or random stand-in for the model's preferences."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+
+from grammars.constraint import BudgetTooSmallError, Constraint, DeadEndError, UnsatisfiableError
+from grammars.guide import Guide
+from tests.grammars import samples
+from tests.support import record
+
+STRING = {"type": "string"}
+
+
+def of_schema(schema):
+    return Constraint("json", json.dumps(schema))
+
+
+def decode(guide, preferences):
+    """Run to the end, and check on the way that settled text is never taken back."""
+    settled = b""
+    while not guide.over:
+        if not any(guide.exhausted or guide.offer(int(token)) for token in preferences(guide)) or guide.exhausted:
+            guide.escape()
+        assert guide.text.startswith(settled)
+        settled = bytes(guide.text[: guide.settle()[1]])
+    return guide.text.decode()
+
+
+def wanting(text, vocabulary):
+    """Prefers to write `text`, and otherwise likes short tokens."""
+
+    def preferences(guide):
+        if text.encode().startswith(guide.text):
+            yield next(iter(vocabulary.encode(text.encode()[len(guide.text) :])), 2)
+        yield from np.flatnonzero(guide.sieve())[:300]
+
+    return preferences
+
+
+def test_closing_always_ends_in_time(compile_constraint, vocabulary):
+    rng, numbers, closed = random.Random(0), np.random.default_rng(0), 0
+    grammar = Constraint("grammar", 'root ::= "(" root root ")" | [a-zé]+ "!"')
+    for _ in range(100):
+        constraint = rng.choice(
+            [of_schema(samples.schema(rng))] * 3 + [Constraint("regex", samples.regex(rng)), grammar]
+        )
+        try:
+            compiled = compile_constraint(constraint)
+        except UnsatisfiableError:
+            continue
+        for spare in (0, 1, 3, 12):
+            guide = Guide(compiled, vocabulary, compiled.min_tokens + spare, closing=True)
+            text = decode(guide, lambda guide: numbers.permutation(np.flatnonzero(guide.mask()))[:200])
+            assert len(guide.tokens) <= compiled.min_tokens + spare
+            assert compiled.form.fault(text) is None, (constraint, text)
+            closed += guide.cut_short
+    assert closed > 100
+
+
+def test_closing_keeps_what_fits_and_names_what_it_touched(compile_constraint, vocabulary):
+    compiled = compile_constraint(of_schema(record(id={"type": "integer"}, note=STRING, done={"type": "boolean"})))
+    text = '{"id": 7, "note": "one two three four five six seven eight nine ten eleven twelve", "done": false}'
+    needed = len(vocabulary.encode(text.encode()))
+    roomy = Guide(compiled, vocabulary, needed, closing=True)
+    assert (decode(roomy, wanting(text, vocabulary)), roomy.cut_short, roomy.closed_pointers()) == (text, False, [])
+    tight = Guide(compiled, vocabulary, needed - 8, closing=True)
+    assert json.loads(decode(tight, wanting(text, vocabulary)))["note"].startswith("one two three four")
+    assert (tight.cut_short, tight.closed_pointers()) == (True, ["/note", "/done"])
+
+
+def test_min_tokens_is_no_more_than_the_shortest_text_takes(compile_constraint, vocabulary):
+    compiled = compile_constraint(
+        of_schema(record(title=STRING, tags={"type": "array", "items": STRING, "minItems": 3}))
+    )
+    assert compiled.min_tokens <= len(vocabulary.encode(b'{"title":"","tags":["","",""]}'))
+    with pytest.raises(BudgetTooSmallError, match=f"at least {compiled.min_tokens} tokens"):
+        Guide(compiled, vocabulary, compiled.min_tokens - 1)
+
+
+def test_a_dead_end_is_rolled_back(compile_constraint, vocabulary):
+    schema = {"type": "array", "items": {"enum": ["dark red", "blue"]}, "uniqueItems": True, "minItems": 2}
+    guide = Guide(compile_constraint(of_schema(schema)), vocabulary, 100)
+    assert json.loads(decode(guide, wanting('["dark red", "dark red"]', vocabulary))) == ["dark red", "blue"]
+
+
+@pytest.mark.parametrize("closing", [False, True])
+def test_a_bad_word_cannot_be_spelled_in_any_way(compile_constraint, vocabulary, closing):
+    compiled = compile_constraint(Constraint("choice", '["a yes", "a long no"]'))
+    guide = Guide(compiled, vocabulary, 3, closing, bad_words=("yes",))
+    assert decode(guide, wanting("a yes", vocabulary)).startswith("a l")
+    with pytest.raises(DeadEndError, match="ban every text"):
+        Guide(compiled, vocabulary, 9, closing, bad_words=("yes", "no"))
+
+
+def test_closing_goes_around_banned_tokens(compile_constraint, vocabulary):
+    banned = frozenset(token for token, data in enumerate(vocabulary.tokens) if b"a" in data)
+    guide = Guide(compile_constraint(Constraint("regex", "[a-c]{3}!")), vocabulary, 4, True, banned_tokens=banned)
+    assert "a" not in decode(guide, lambda _: [])
+    assert guide.cursor.complete
+
+
+@pytest.mark.parametrize(("closing", "least", "complete"), [(False, 0, False), (True, 0, True), (False, 400, True)])
+def test_a_loop_ends_early_unless_the_schema_asks_for_it(compile_constraint, vocabulary, closing, least, complete):
+    schema = {"type": "array", "items": {"type": "integer"}, "minItems": least}
+    guide = Guide(compile_constraint(of_schema(schema)), vocabulary, 8000, closing)
+    decode(guide, wanting(json.dumps([7] * 400), vocabulary))
+    assert (guide.cursor.complete, guide.looping) == (complete, not least)
+    assert least or len(guide.tokens) < 200

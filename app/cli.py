@@ -1,5 +1,7 @@
 """The `castwell` command."""
 
+import asyncio
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
@@ -60,7 +62,7 @@ def main() -> None:
 @_option("--on-length", "The default for `on_length`.", default="error", type=click.Choice(["error", "close"]))
 def serve(**options: Any) -> None:
     """Serve a model over HTTP."""
-    from app import server  # noqa: PLC0415 (keeps --help quick)
+    from app import server
 
     options["served_model_name"] = options["served_model_name"] or options["model"]
     if (template := options["chat_template"]) and "{" not in template:
@@ -70,3 +72,19 @@ def serve(**options: Any) -> None:
             raise click.BadParameter(str(error), param_hint="--chat-template") from None
     worker = WorkerSettings(**{name: options.pop(name) for name in WorkerSettings.__struct_fields__})
     server.serve(Settings(worker, **options))
+
+
+@main.command()
+@click.argument("workload", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@_option("--url", "An OpenAI-compatible server.", default="http://127.0.0.1:8000")
+@_option("--api-key", "The server's key, if it has one.")
+@click.option("--clients", help="Requests at a time.", default=16, show_default=True, type=_POSITIVE)
+@click.option("--requests", help="Time only this many rows.", type=_POSITIVE)
+@click.option("--skip", help="Rows to pass over: a server is faster on prompts it has seen.", default=0, type=int)
+@click.option("--stream/--no-stream", help="Streaming is what shows the time to the first token.", default=True)
+def bench(workload: Path | None, requests: int | None, skip: int, **options: Any) -> None:
+    """Time a server on WORKLOAD, a JSON Lines file, or on a small bundled one."""
+    from app import bench
+
+    rows = bench.read_workload(workload or Path(__file__).with_name("sample_workload.jsonl"))[skip:][:requests]
+    click.echo(json.dumps(asyncio.run(bench.measure(rows, **options)), indent=2))

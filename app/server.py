@@ -6,17 +6,18 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
+from typing import Any
 
 import click
 import uvicorn
-from litestar import Litestar
+from litestar import Litestar, get
 from litestar.di import Provide
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 
 from app.errors import error_response
 from app.routes import health, native, openai
-from app.service import Service
+from app.service import HttpRequest, Service
 from app.settings import Settings
 from models.messages import Ready
 
@@ -28,6 +29,11 @@ _EXAMPLE = {
         "required": ["name", "year"],
     },
 }
+
+
+@get("/openapi.json", include_in_schema=False)
+async def openapi_document(request: HttpRequest) -> dict[str, Any]:
+    return request.app.openapi_schema.to_schema()
 
 
 def serve(settings: Settings) -> None:
@@ -62,14 +68,14 @@ def serve(settings: Settings) -> None:
         return service
 
     app = Litestar(
-        [native.router, openai.router, health.health],
+        [native.router, openai.router, health.health, openapi_document],
         dependencies={"service": Provide(provide_service)},
         exception_handlers={Exception: error_response},
         lifespan=[lifespan],
         logging_config=None,
         request_max_body_size=settings.max_body_bytes,
         openapi_config=OpenAPIConfig(
-            "Castwell", version("castwell"), path="/", render_plugins=[JsonRenderPlugin()], use_handler_docstrings=True
+            "Castwell", version("castwell"), render_plugins=[JsonRenderPlugin()], use_handler_docstrings=True
         ),
     )
     config = uvicorn.Config(

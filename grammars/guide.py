@@ -175,7 +175,7 @@ class Guide:
             self.budget = len(self.tokens) + (self._segmenter.count(plan) or 0)
 
     def escape(self) -> bool:
-        """Go on when no offer was taken: by the plan if there is one, else by rolling back. Return True if rolled back."""
+        """Go on when no offer was taken: by the plan if there is one, else by rolling back, which returns True."""
         if self._plan is None and not self._doomed:
             self._plan = self._find_plan(self.cursor, self._tokens_left(), Fuel(_FUEL_PER_TOKEN))
         if self._plan is None:

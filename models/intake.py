@@ -15,7 +15,6 @@ from models.messages import Abort, Check, Checked, Command, Event, Generate, Sam
 from models.prompts import Prompter
 from models.sampling import BAN, Sampler
 
-
 T = TypeVar("T")
 
 

@@ -13,7 +13,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # numba notices a change only in the file of the function that it caches, not in the files of those it calls.
 _SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("cpu/*.py"))))).hexdigest()
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "castwell", _SOURCES[:12])
-numba.config.CACHE_DIR = numba.config.CACHE_DIR or str(_CACHE)  # type: ignore[attr-defined]
+numba.config.CACHE_DIR = numba.config.CACHE_DIR or str(_CACHE)
 
 # Kernels allocate nothing. Without numba's runtime, threads do not fight over the reference counts of arrays.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}

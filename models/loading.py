@@ -60,7 +60,7 @@ def load(settings: WorkerSettings) -> LoadedModel:
     runner.allocate(pages)
 
     generation = model.generation_config.to_diff_dict()
-    ends = np.ravel(generation.get("eos_token_id", [])).tolist() + [tokenizer.eos_token_id]
+    ends = [*np.ravel(generation.get("eos_token_id", [])).tolist(), tokenizer.eos_token_id]
     if not (ends := [token for token in dict.fromkeys(ends) if token is not None]):
         raise StartError(f"{settings.model} has no end-of-text token")
     context = min(context, pages * PAGE_TOKENS)

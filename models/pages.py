@@ -71,7 +71,7 @@ class PagePool:
         for page in prefix.pages:
             self._users[page] += 1
             self._idle.pop(page, None)
-        if prefix.partial_page in self._idle:
+        if prefix.partial_page is not None and prefix.partial_page in self._idle:
             self._idle.move_to_end(prefix.partial_page)
         table = prefix.pages.copy()
         self.grow(table, tokens)

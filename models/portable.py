@@ -45,7 +45,7 @@ class PortableRunner:
     def copy_page(self, source: int, target: int) -> None:
         for layer in self._cache.values():
             for half in layer:
-                pages = half.unflatten(0, (-1, PAGE_TOKENS))
+                pages = half.view(-1, PAGE_TOKENS, *half.shape[1:])
                 pages[target] = pages[source]
 
     @torch.inference_mode()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from grammars import chars
 from grammars.engines.sketch import Sketch, spell_regex
-from grammars.expr import Chars, Expr, Repeat, Text, walk
+from grammars.expr import ANY_TEXT, Chars, Expr, Repeat, Text, walk
 from grammars.vocabulary import Vocabulary
 
 # Its time and memory go by the states in which most tokens are allowed, and far less by the others.
@@ -23,7 +23,9 @@ class Engine:
         self._letter = vocabulary.by_bytes[b"a"][0]
 
     def suits(self, sketch: Sketch) -> bool:
-        return _cost(sketch.inlined(_MOST_COST)) <= _MOST_COST
+        inlined = sketch.inlined(_MOST_COST)
+        # Any text in the place of a recursion could end anywhere, and the states to track that multiply.
+        return not any(part is ANY_TEXT for part in walk(inlined)) and _cost(inlined) <= _MOST_COST
 
     def compile(self, sketch: Sketch) -> bytes:
         # Without the anchor it stops at the first alternative that matches, and refuses "12" under "1|12".

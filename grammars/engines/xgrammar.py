@@ -22,7 +22,7 @@ class Engine:
         return sketch.size() <= _MOST_PARTS
 
     def compile(self, sketch: Sketch) -> bytes:
-        names = {name: ROOT if name == ROOT else f"r{index}" for index, name in enumerate(sketch.rules)}
+        names = {name: f"r{index}" for index, name in enumerate(sketch.rules)}
 
         def leaf(expr: Expr) -> str | None:
             if isinstance(expr, Chars):
@@ -32,6 +32,7 @@ class Engine:
             return names[expr.rule] if isinstance(expr, Call) else None
 
         grammar = "\n".join(f"{names[name]} ::= {spell(body, leaf)}" for name, body in sketch.rules.items())
+        grammar += f"\nroot ::= {names[ROOT]}"  # it leaves tokens out of its masks if a rule calls the root
         return str(self._compiler.compile_grammar(grammar).serialize_json()).encode()
 
     def load(self, compiled: bytes) -> Callable[[], "_Matcher"]:

@@ -85,7 +85,8 @@ class GraphBuilder:
 
     def _object(self, node: int, objects: Objects) -> ObjectVariant:
         key_shapes = self._rewriter.shapes(objects.key_names)
-        named, required = [], []
+        named: list[Member] = []
+        required = []
         for name in dict.fromkeys((*objects.order, *objects.named)):
             allowed = self._rewriter.document.validators.hold(objects.key_names, name)
             if name in objects.required:
@@ -185,7 +186,8 @@ class GraphBuilder:
                     variant.spares += [(k, text, member.node) for k, text in fresh.items() if k not in variant.names]
                 variant.spares.sort(key=lambda spare: len(spare[1]))
         elif variant.unique and variant.least > 1 and len(variant.spares) <= variant.least:
-            if self.graph.live[node := variant.items[-1].plain]:
+            node = variant.items[-1].plain
+            if self.graph.live[node]:
                 items = sorted(self._search(JsonCursor(self.graph, node), 2 * variant.least + 8), key=len, reverse=True)
                 variant.spares = sorted({identity(json.loads(t)): t for t in items}.items(), key=lambda s: len(s[1]))
 

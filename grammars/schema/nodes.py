@@ -73,7 +73,7 @@ class ArrayVariant(_Variant):
         if max(self.least, self.least_counted) > limits.SHORTEST_TEXT_BYTES // 2:
             return None
         spares = (text for key, text in self.spares if key not in seen)
-        pieces = []
+        pieces: list[bytes] = []
         size = 0
         while not self.may_close(counted, count):
             options = dict(self.next_items(graph, counted, count))

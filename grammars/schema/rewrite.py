@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from grammars.constraint import TooComplexError
 from grammars.schema.document import ANY, REFERENCES, Document, Not, Terms, conjoin
 from grammars.schema.keywords import constants, own_shapes
 from grammars.schema.numbers import Numbers, exact
@@ -26,6 +27,7 @@ from grammars.schema.strings import Strings
 
 _ALL = [Shape(structure) for structure in EVERYTHING]
 _NOT_OBJECTS = [shape for shape in _ALL if not isinstance(shape.structure, Objects)]
+_MOST_SUBTRACTIONS = 60_000
 _LOOK_DEPTH = 3  # how far into two containers to look for a reason why no value can be both
 
 
@@ -39,6 +41,7 @@ class Rewriter:
         self.document, self._growth = document, growth
         self._known: dict[Terms, list[Shape]] = {ANY: _ALL}
         self._busy: set[Terms] = set()
+        self._looks = self._subtractions = 0
 
     def shapes(self, terms: Terms) -> list[Shape]:
         if terms not in self._known:
@@ -167,6 +170,9 @@ class Rewriter:
     def _subtract(self, shape: Shape, other: Shape) -> Iterator[Shape | None]:
         """Yield the parts of `shape` outside `other`, and None if there is one that only a check can tell."""
         structure, removed = shape.structure, other.structure
+        self._subtractions += 1
+        if self._growth and self._subtractions > _MOST_SUBTRACTIONS:
+            raise TooComplexError("the schema's negations multiply")
         if self._apart(structure, removed, _LOOK_DEPTH):
             yield shape
         elif isinstance(structure, Values):
@@ -179,7 +185,7 @@ class Rewriter:
             values = removed.by_identity.values()
             numbers = frozenset(exact(v) for v in values if isinstance(v, int | float) and not isinstance(v, bool))
             texts = frozenset(value for value in values if isinstance(value, str))
-            ways = [Numbers(excluded=numbers), Strings(excluded=texts)]
+            ways = Numbers(excluded=numbers), Strings(excluded=texts)
             yield from (Shape(part, shape.checks) for way in ways if (part := intersect(structure, way)))
         else:
             for way in violations(removed, structure):
@@ -216,15 +222,18 @@ class Rewriter:
         return depth > 0 and any(self._terms_apart(*pair, depth - 1) for pair in inner)
 
     def _terms_apart(self, left: Terms, right: Terms, depth: int) -> bool:
-        if not left or not right or left == right:
+        if not left or not right or left == right or self._looks >= 2 * _LOOK_DEPTH:
             return False
+        self._looks += 1  # rewriting what is inside looks further inside, without end if the schema recurs
         try:
             if any(isinstance(term, Not) for term in left + right):
-                return not self.shapes(conjoin(left, right))
+                return self._growth > 0 and not self.shapes(conjoin(left, right))
             pairs = ((one.structure, other.structure) for one in self.shapes(left) for other in self.shapes(right))
             return all(self._apart(one, other, depth) for one, other in pairs)
         except _CircularError:
             return False
+        finally:
+            self._looks -= 1
 
     @staticmethod
     def _union(shapes: Iterable[Shape]) -> list[Shape]:

@@ -4,7 +4,7 @@ import re
 from typing import NoReturn
 
 from grammars import chars, limits
-from grammars.constraint import ConstraintError
+from grammars.constraint import ConstraintError, TooComplexError
 from grammars.expr import ANY_CHAR, ROOT, Call, Chars, Expr, Repeat, Rules, Text, alt, seq
 
 _BLANK = re.compile(r"(?:\s|#[^\n]*)*+")
@@ -61,7 +61,7 @@ class _Parser:
 
     def _alternatives(self, depth: int) -> Expr:
         if depth > limits.NESTING:
-            self._fail(f"groups are nested more than {limits.NESTING} deep")
+            raise TooComplexError(f"the grammar's groups are nested more than {limits.NESTING} deep")
         options: list[list[Expr]] = [[]]
         while self._next() not in ("", ")", ";") and not self.peek(_HEAD):
             if self._next() == "|":

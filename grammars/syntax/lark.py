@@ -15,7 +15,7 @@ _LIBRARIES = ("common", "unicode")
 
 def parse_lark(source: str) -> Rules:
     try:
-        grammar, _ = load_grammar(source, "<grammar>", [_import_library], False)  # type: ignore[no-untyped-call]
+        grammar, _ = load_grammar(source, "<grammar>", [_import_library], False)
         terminals, productions, ignored = grammar.compile(["start"], set())
     except LarkError as error:
         raise ConstraintError(f"invalid Lark grammar: {error}".strip()) from None

@@ -8,7 +8,7 @@ import re
 import warnings
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from re import _parser  # type: ignore[attr-defined]
+from re import _parser
 from typing import Any
 
 import regex

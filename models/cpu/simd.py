@@ -26,7 +26,7 @@ _HALVES = ir.VectorType(ir.IntType(16), LANES)
 Emit = Callable[..., Any]
 
 
-class _VectorType(types.Type):
+class _VectorType(types.Type):  # type: ignore[misc]
     pass
 
 
@@ -50,7 +50,7 @@ def _teach(function: Emit, emit: Emit, result: Any, overloading: bool) -> None:
         )
         return context.get_dummy_value() if value is None else value
 
-    class Template(AbstractTemplate):
+    class Template(AbstractTemplate):  # type: ignore[misc]
         key = function
 
         def generic(self, kinds: Any, _: Any) -> Any:

@@ -79,7 +79,7 @@ def test_a_grammar_has_the_texts_that_its_rules_derive(seed):
         derived, before = {"a": {"a"}, "b": {"b"}} | {name: set() for name in names}, None
         while derived != before:
             before = dict(derived)
-            for name, option in ((name, option) for name in names for option in rules[name]):
+            for name, option in [(rule, option) for rule in names for option in rules[rule]]:
                 joined = {""}
                 for symbol in option:
                     joined = {left + right for left in joined for right in derived[symbol]} & texts

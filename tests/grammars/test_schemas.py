@@ -92,7 +92,7 @@ def test_a_byte_is_refused_as_soon_as_it_cannot_lead_anywhere(schema, prefix):
         {"type": "array", "items": INTEGER, "uniqueItems": True, "minItems": 150},
         {"type": "array", "items": record(id=STRING), "uniqueItems": True, "minItems": 5},
         {"type": "object", "propertyNames": {"pattern": "^[A-Z]{3}$"}, "minProperties": 40},
-        {"type": "array", "allOf": [{"contains": {"const": "red"}}, {"contains": record(a={"const": "blue"})}]},
+        {"type": "array", "allOf": [{"contains": record(a={"const": "blue"})}, {"contains": {"const": 5}}]},
     ],
 )
 def test_a_text_is_found_where_the_cheapest_fails_a_check(schema):

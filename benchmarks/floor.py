@@ -34,9 +34,9 @@ def best_seconds(action):
 
 
 def products_per_second(model, weights_per_row):
-    runner = CpuRunner(model, 64, usable_cores())
-    runner.allocate(1)
-    ours = ROWS * weights_per_row / best_seconds(lambda: runner.run([Chunk([0], 0, [0], [False])] * ROWS))
+    runner = CpuRunner(model, ROWS, usable_cores())
+    runner.allocate(2)
+    ours = ROWS * weights_per_row / best_seconds(lambda: runner.run([Chunk([0] * ROWS, 0, [0, 1], [False] * ROWS)]))
     weight = model.model.layers[0].mlp.up_proj.weight.detach()
     rows = torch.ones(4096, weight.shape[1], dtype=model.dtype)
     return ours, len(rows) * weight.numel() / best_seconds(lambda: torch.nn.functional.linear(rows, weight))

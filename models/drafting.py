@@ -13,6 +13,7 @@ from grammars.guide import Guide
 from grammars.vocabulary import Vocabulary
 
 _LONGEST_DRAFT = 64
+_TURN_ROWS = 0.5  # what a sequence adds to a pass beside its rows: reading its cache, and Python
 _MOST_PLACES = 2048  # remembered for one constraint
 _FREE_TEXT = -1  # stands for any token that the constraint does not spell out: those are never remembered
 _MEMORY = 512  # counts are halved when they reach this, so that they follow the traffic
@@ -47,7 +48,7 @@ class Drafter:
 
     def threshold(self, sequences: int) -> float:
         """A row is worth running if its chance of giving a token beats what the average row gives."""
-        return sequences * self._tokens_per_turn / (self._pass_rows + sequences * (self._rows_per_turn + 1))
+        return sequences * self._tokens_per_turn / (self._pass_rows + sequences * (self._rows_per_turn + _TURN_ROWS))
 
     def record_turn(self, tokens: int, rows: int) -> None:
         self._tokens_per_turn += (tokens - self._tokens_per_turn) / 64

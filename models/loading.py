@@ -135,8 +135,8 @@ def _pass_rows(runner: Runner, rows: int) -> float:
 
     def seconds(count: int) -> float:
         started = time.perf_counter()
-        runner.run([Chunk([0] * count, 0, [0], [True])])
+        runner.run([Chunk([0] * count, 0, [0], [False])])
         return time.perf_counter() - started
 
-    one, many = (min(seconds(count) for _ in range(3)) for count in (1, rows))
-    return one / max((many - one) / rows, one / 256)
+    one, many = (min(seconds(count) for _ in range(5)) for count in (1, rows))
+    return one / (many / rows) - 1

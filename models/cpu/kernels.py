@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.batch import PAGE_TOKENS
-from models.cpu.simd import LANES, exp, filled, first_lanes, fma, larger, largest, load, store, total
+from models.cpu.simd import LANES, exp2, filled, first_lanes, fma, items_per_word, larger, largest, load, prefetch, store, total
 from models.cpu.team import Counters, meet, take_ticket
 from models.cpu.tile import PANEL, TILE_ROWS, address_of, multiply_tile
 from models.jit import kernel, subroutine
 
 Array = NDArray[Any]
+
+_LOG2_E = math.log2(math.e)
 
 
 class Shape(NamedTuple):
@@ -126,7 +128,7 @@ def _project(
         for line in range(count if mode == _GATE else 0):
             for index in range(0, PANEL // 2, LANES):
                 gate, up = load(out, line * PANEL + index), load(out, line * PANEL + PANEL // 2 + index)
-                store(gated, ((row + line) * columns + panel * PANEL) // 2 + index, gate * up / (1.0 + exp(0.0 - gate)))
+                store(gated, ((row + line) * columns + panel * PANEL) // 2 + index, gate * up / (1.0 + exp2(larger(gate, -60.0) * -_LOG2_E)))
     return end
 
 
@@ -136,39 +138,46 @@ def _page_start(shape: Shape, layer: int, page: int, kv_head: int) -> int:
 
 
 @subroutine
-def _place(row: int, layer: int, staging: Array, shape: Shape, weights: Weights, buffers: Buffers, rows: Rows) -> None:
-    """Finish a row's queries, keys and values, and put each where attention reads it."""
+def _place(
+    row: int, kv_head: int, layer: int, staging: Array, shape: Shape, weights: Weights, buffers: Buffers, rows: Rows
+) -> None:
+    """Finish a key, its value and the queries that share them, and put each where attention reads it."""
     size, half, qkv = shape.head_size, shape.head_size // 2, buffers.qkv
     width, group = (shape.heads + 2 * shape.kv_heads) * size, shape.heads // shape.kv_heads
-    position, per_word = rows.positions[row], 4 // staging.itemsize
+    position, per_word = rows.positions[row], items_per_word(staging)
     page, token = rows.tables[rows.table_starts[row] + position // PAGE_TOKENS], position % PAGE_TOKENS
-    for index in range(0, width if len(weights.biases) else 0, LANES):
-        store(qkv, row * width + index, load(qkv, row * width + index) + load(weights.biases, layer * width + index))
-    for head in range(shape.heads + shape.kv_heads):
-        at, is_key = row * width + head * size, head >= shape.heads
+    start = _page_start(shape, layer, page, kv_head)
+    key_at = start + token // PANEL * PANEL * size + token % PANEL * per_word
+    value_at = start + token // per_word * PANEL * per_word + token % per_word
+    for index in range(0, size, per_word):  # the page is cold, and each word of a key goes to another line of it
+        prefetch(buffers.keys, key_at + index * PANEL)
+    for part in range(group + 2):  # the queries, the key, the value
+        is_query = part < group
+        head = kv_head * group + part if is_query else shape.heads + (part - group) * shape.kv_heads + kv_head
+        at = row * width + head * size
+        for index in range(0, size if len(weights.biases) else 0, LANES):
+            store(qkv, at + index, load(qkv, at + index) + load(weights.biases, layer * width + head * size + index))
+        if part > group:
+            for index in range(0, size, LANES):
+                store(staging, size + index, load(qkv, at + index))
+            break
         if len(weights.head_norms):
             factor = _inverse_rms(qkv, at, size, shape.epsilon)
             for index in range(0, size, LANES):
-                gain = load(weights.head_norms, (2 * layer + is_key) * size + index)
+                gain = load(weights.head_norms, (2 * layer + (not is_query)) * size + index)
                 store(qkv, at + index, load(qkv, at + index) * factor * gain)
-        out = staging if is_key else buffers.queries
-        out_at = 0 if is_key else ((head // group * len(rows.tokens) + row) * group + head % group) * size
+        out = buffers.queries if is_query else staging
+        out_at = ((kv_head * len(rows.tokens) + row) * group + part) * size if is_query else 0
         for index in range(0, half, LANES):
             low, high = load(qkv, at + index), load(qkv, at + half + index)
             cosine = load(weights.rotations, position * size + index)
             sine = load(weights.rotations, position * size + half + index)
             store(out, out_at + index, low * cosine - high * sine)
             store(out, out_at + half + index, high * cosine + low * sine)
-        if is_key:
-            for index in range(0, size, LANES):
-                store(staging, size + index, load(qkv, at + shape.kv_heads * size + index))
-            start = _page_start(shape, layer, page, head - shape.heads)
-            key_at = start + token // PANEL * PANEL * size + token % PANEL * per_word
-            value_at = start + token // per_word * PANEL * per_word + token % per_word
-            for index in range(size):
-                buffers.keys[key_at + index // per_word * PANEL * per_word + index % per_word] = staging[index]
-                panel_at = index // PANEL * PANEL * PAGE_TOKENS
-                buffers.values[value_at + panel_at + index % PANEL * per_word] = staging[size + index]
+    for index in range(size):
+        buffers.keys[key_at + index // per_word * PANEL * per_word + index % per_word] = staging[index]
+        panel_at = index // PANEL * PANEL * PAGE_TOKENS
+        buffers.values[value_at + panel_at + index % PANEL * per_word] = staging[size + index]
 
 
 @subroutine
@@ -178,7 +187,7 @@ def _attend(
     size, group = shape.head_size, shape.heads // shape.kv_heads
     first_row, queries = rows.spans[2 * span], rows.spans[2 * span + 1] * group
     table, first_position = rows.table_starts[first_row], rows.positions[first_row]
-    keys, values = buffers.keys, buffers.values
+    keys, values, scale = buffers.keys, buffers.values, np.float32(shape.scale * _LOG2_E)
     for query in range(0, queries, TILE_ROWS):
         count = min(TILE_ROWS, queries - query)
         context = first_position + (query + count - 1) // group + 1
@@ -193,12 +202,14 @@ def _attend(
         out_at = sums_at + LANES
         for line in range(count):
             visible, at = first_position + (query + line) // group + 1, line * stride
+            for token in range(visible // LANES * LANES, context, LANES):
+                store(scores, at + token, first_lanes(load(scores, at + token), visible - token, -np.inf))
             top = filled(-np.inf)
             for token in range(0, visible, LANES):
-                top = larger(top, first_lanes(load(scores, at + token), visible - token, -np.inf))
-            shift, mass = -largest(top) * shape.scale, filled(0.0)
+                top = larger(top, load(scores, at + token))
+            shift, mass = filled(-largest(top) * scale), filled(0.0)
             for token in range(0, context, LANES):
-                share = first_lanes(exp(fma(load(scores, at + token), shape.scale, shift)), visible - token, 0.0)
+                share = exp2(fma(load(scores, at + token), scale, shift))
                 mass = mass + share
                 store(shares, at + token, share)
             scores[sums_at + line] = total(mass)
@@ -236,7 +247,8 @@ def forward(
     count, spans = len(rows.tokens), len(rows.spans) // 2
     first, last = count * thread // threads, count * (thread + 1) // threads
     # As plain integers, or numba would compile its subroutines again for each literal.
-    replace, add, gate, at, tickets = np.int64(_REPLACE), np.int64(_ADD), np.int64(_GATE), np.int64(0), 0
+    at = tickets = thread - thread
+    replace, add, gate = at + _REPLACE, at + _ADD, at + _GATE
 
     _gather(weights.embeddings, rows.tokens, residual, hidden, first, last)
     for layer in range(shape.layers):
@@ -247,8 +259,9 @@ def forward(
             thread, threads, normed, count, hidden, matrices, at, qkv_width, ahead, replace, buffers.qkv, gated
         )
         meet(counters, threads)
-        for row in range(first, last):
-            _place(row, layer, staging, shape, weights, buffers, rows)
+        units = count * shape.kv_heads  # split by head first, so that threads write to different cache lines
+        for unit in range(units * thread // threads, units * (thread + 1) // threads):
+            _place(unit % count, unit // count, layer, staging, shape, weights, buffers, rows)
         meet(counters, threads)
 
         is_last = layer == shape.layers - 1

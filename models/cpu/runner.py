@@ -14,7 +14,7 @@ from models.cpu.team import Team
 from models.cpu.tile import PANEL, TILE_ROWS
 
 _FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
-_SPAN_ROWS = 4 * TILE_ROWS
+_SPAN_ROWS = 2 * TILE_ROWS
 
 
 def can_run(model: Any, context: int) -> bool:

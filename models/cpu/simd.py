@@ -3,11 +3,11 @@
 Arrays are read as flat memory, and one of uint16 holds bfloat16.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -22,6 +22,9 @@ LANES = 16 if "+avx512f" in _FEATURES else 8
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 WORDS = ir.VectorType(ir.IntType(32), LANES)
 _HALVES = ir.VectorType(ir.IntType(16), LANES)
+
+_NODES = np.cos(np.linspace(0, np.pi, 32)) / 2
+_EXP2_SERIES = np.polyfit(_NODES, 2**_NODES, 5)
 
 Emit = Callable[..., Any]
 
@@ -94,6 +97,12 @@ def splat(builder: Any, scalar: Any) -> Any:
     return builder.shuffle_vector(first, first, WORDS(None))
 
 
+@primitive(types.int64)
+def items_per_word(builder: Any, array: Any) -> Any:
+    """Unlike `itemsize` this is a constant, so dividing by it costs nothing."""
+    return ir.IntType(64)(2 if holds_bfloat16(array) else 1)
+
+
 @primitive(VECTOR)
 def filled(builder: Any, value: Any) -> Any:
     return value
@@ -109,11 +118,8 @@ def load(builder: Any, array: Any, offset: Any) -> Any:
 
 @primitive(types.none)
 def store(builder: Any, array: Any, offset: Any, vector: Any) -> None:
-    if holds_bfloat16(array):  # round to nearest, ties to even
-        bits, sixteen = builder.bitcast(vector, WORDS), WORDS([16] * LANES)
-        odd = builder.and_(builder.lshr(bits, sixteen), WORDS([1] * LANES))
-        rounded = builder.add(builder.add(bits, WORDS([0x7FFF] * LANES)), odd)
-        vector = builder.trunc(builder.lshr(rounded, sixteen), _HALVES)
+    if holds_bfloat16(array):  # activations are bfloat16 only on a processor that has this instruction
+        vector = call(builder, "llvm.x86.avx512bf16.cvtneps2bf16.512", _HALVES, vector)
     builder.store(vector, at(builder, array, offset, vector.type), align=2)
 
 
@@ -152,24 +158,24 @@ def largest(builder: Any, vector: Any) -> Any:
 
 
 @primitive(VECTOR)
-def exp(builder: Any, vector: Any) -> Any:
-    """Good to about 2e-7. Gives exactly 0 below -80, well before numbers turn subnormal and slow."""
-
-    def constant(value: float) -> Any:
-        return FLOATS([value] * LANES)
-
-    capped = builder.select(builder.fcmp_ordered("<", vector, constant(80.0)), vector, constant(80.0))
-    shifter = constant(1.5 * 2**23)  # adding this leaves the nearest integer in the low bits
-    shifted = fma(builder, capped, constant(1 / math.log(2)), shifter)
-    whole = builder.fsub(shifted, shifter)
-    rest = fma(builder, whole, constant(-0.693359375), capped)  # ln 2 in two parts, of which the first is exact
-    rest = fma(builder, whole, constant(0.693359375 - math.log(2)), rest)
-    series = constant(1 / math.factorial(6))
-    for power in reversed(range(6)):
-        series = fma(builder, series, rest, constant(1 / math.factorial(power)))
+def exp2(builder: Any, vector: Any) -> Any:
+    """Good to about 2e-7, for powers under 128. Stops at 2**-100, well before numbers turn subnormal and slow."""
+    power = larger(builder, vector, FLOATS([-100.0] * LANES))
+    shifter = FLOATS([1.5 * 2**23] * LANES)  # adding this leaves the nearest integer in the low bits
+    shifted = builder.fadd(power, shifter)
+    rest = builder.fsub(power, builder.fsub(shifted, shifter))
+    series, *lower = (FLOATS([float(coefficient)] * LANES) for coefficient in _EXP2_SERIES)
+    for coefficient in lower:
+        series = fma(builder, series, rest, coefficient)
     exponent = builder.shl(builder.bitcast(shifted, WORDS), WORDS([23] * LANES))
-    scaled = builder.bitcast(builder.add(builder.bitcast(series, WORDS), exponent), FLOATS)
-    return builder.select(builder.fcmp_ordered("<", vector, constant(-80.0)), constant(0.0), scaled)
+    return builder.bitcast(builder.add(builder.bitcast(series, WORDS), exponent), FLOATS)
+
+
+@primitive(types.none)
+def prefetch(builder: Any, array: Any, offset: Any) -> None:
+    """Start to bring a cache line into the second-level cache."""
+    word = ir.IntType(32)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), at(builder, array, offset, ir.IntType(8)), word(0), word(2), word(1))
 
 
 for _operator, _emit in (

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from models.cpu.simd import FLOATS, LANES, WORDS, at, call, fma, holds_bfloat16, primitive, splat
+from models.cpu.simd import FLOATS, LANES, WORDS, at, call, fma, holds_bfloat16, prefetch, primitive, splat
 
 _VECTORS = 4 if LANES == 16 else 2  # with TILE_ROWS, leaves three registers or more beside the sums
 PANEL = _VECTORS * LANES
@@ -77,8 +77,7 @@ def _emit_rows(builder: Any, rows: int, *arguments: Any) -> None:
     sums = dict(carried)
 
     for line in range(_VECTORS * LANES * 4 // _CACHE_LINE // 2 or 1):
-        target = builder.inttoptr(builder.add(address, _INT(line * _CACHE_LINE)), _BYTES)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), target, _WORD(0), _WORD(2), _WORD(1))
+        prefetch(builder, builder.inttoptr(address, _BYTES), _INT(line * _CACHE_LINE))
     panel_row = builder.gep(right, [builder.mul(index, _INT(PANEL))])
     words = [builder.load(at(builder, panel_row, _INT(v * LANES * per_word), WORDS), align=4) for v in range(_VECTORS)]
     if holds_bfloat16(left):

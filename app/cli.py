@@ -39,6 +39,7 @@ def main() -> None:
     default="auto",
     type=click.Choice(["auto", "float32", "bfloat16", "float16"]),
 )
+@_option("--quantize", "Trade some accuracy for speed and memory.", type=click.Choice(["int8"]))
 @_option("--max-model-len", "The most tokens in a prompt and its answer, if not the model's limit.", type=_POSITIVE)
 @_option(
     "--gpu-memory-utilization",

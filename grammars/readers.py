@@ -1,5 +1,6 @@
 """Readers for a fixed list of texts, and for the texts that a DFA accepts."""
 
+from array import array
 from bisect import bisect_left
 from collections.abc import Iterable
 
@@ -54,6 +55,7 @@ class Pattern(Reader):
         # Level k holds the states that can accept after exactly k more characters. The levels come to repeat.
         self._levels = [frozenset(state for state, distance in enumerate(dfa.distances) if distance == 0)]
         self._cycle_start = 0
+        self._last_filler = array("i", [DEAD]), array("i", [0]), b""
         if least:
             self._find_levels()
 
@@ -119,14 +121,33 @@ class Pattern(Reader):
             position, count = self.dfa.move(position, code_point), count + 1
         if (needed := self._needed(position, count)) is None:
             return None
-        exact = needed != self.dfa.distances[position]
-        for left in reversed(range(needed)):
-            for kind, target in enumerate(self.dfa.moves[position]):
-                if target != DEAD and (target in self._level(left) if exact else self.dfa.distances[target] == left):
-                    pieces.append(self._fillers[kind])
-                    position = target
-                    break
-        return b"".join(pieces)
+        return b"".join(pieces) + self._filler(position, needed)
+
+    def _filler(self, position: int, length: int) -> bytes:
+        """Return the plainest text of `length` characters that is accepted from `position`.
+
+        Successive tokens ask for nearly the same one, so the last is kept, and joined as soon as it is met.
+        """
+        positions, sizes, text = self._last_filler  # by the number of characters left
+        exact = length != self.dfa.distances[position]
+        fresh = []
+        while length and (length >= len(positions) or positions[length] != position):
+            length -= 1
+            kind, target = next(
+                (kind, target)
+                for kind, target in enumerate(self.dfa.moves[position])
+                if target != DEAD and (target in self._level(length) if exact else self.dfa.distances[target] == length)
+            )
+            fresh.append((position, self._fillers[kind]))
+            position = target
+        text = b"".join(filler for _, filler in fresh) + text[len(text) - sizes[length] :]
+        if fresh:
+            positions, sizes = positions[: length + 1], sizes[: length + 1]
+            for earlier, filler in reversed(fresh):
+                positions.append(earlier)
+                sizes.append(sizes[-1] + len(filler))
+            self._last_filler = positions, sizes, text
+        return text
 
     def complete(self, state: PatternState) -> bool:
         position, count, begun = state

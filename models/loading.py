@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from grammars.vocabulary import Vocabulary
 from models import hardware
 from models.batch import PAGE_TOKENS, Chunk, Runner
+from models.cpu.packing import is_int8
 from models.cpu.runner import CpuRunner, can_run
 from models.errors import StartError
 from models.messages import Ready, Sampling, WorkerSettings
@@ -51,6 +52,8 @@ def load(settings: WorkerSettings) -> LoadedModel:
         )
     except (OSError, ValueError, ImportError, torch.OutOfMemoryError) as error:
         raise StartError(f"cannot load {settings.model}: {str(error).strip().splitlines()[0]}") from None
+    if settings.quantize:
+        quantize(model)
     tokenizer.chat_template = settings.chat_template or tokenizer.chat_template
 
     context = _context(model.config, settings.max_model_len)
@@ -72,6 +75,13 @@ def load(settings: WorkerSettings) -> LoadedModel:
         _pass_rows(runner, min(context, PAGE_TOKENS)),
         Ready(str(device), dtype_name, runner.name, context, pages),
     )
+
+
+def quantize(model: Any) -> None:
+    """Weights get a scale for each output, and activations one for each token. The head stays as it is."""
+    from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_  # slow to import
+
+    quantize_(model.base_model, Int8DynamicActivationInt8WeightConfig())
 
 
 def _refuse_unless_attention_only(config: Any) -> None:
@@ -97,7 +107,8 @@ def _context(config: Any, asked: int | None) -> int:
 def choose_runner(model: Any, context: int, threads: int, probe: list[int]) -> Runner:
     with torch.inference_mode():
         expected = model(torch.tensor([probe], device=model.device), use_cache=False).logits[0].float().cpu().numpy()
-    tolerance = (0.002 if model.dtype == torch.float32 else 0.15) * expected.std()
+    rounded = model.dtype != torch.float32 or any(map(is_int8, model.parameters()))
+    tolerance = (0.25 if rounded else 0.002) * expected.std()
 
     def agrees(runner: Runner) -> bool:
         """Run the probe in two parts, the second of them packed behind another sequence."""

@@ -20,6 +20,7 @@ class WorkerSettings(msgspec.Struct, frozen=True):
     model: str
     device: str = "auto"
     dtype: str = "auto"
+    quantize: Literal["int8"] | None = None
     max_model_len: int | None = None
     gpu_memory_utilization: float = 0.9
     kv_cache_mb: float | None = None

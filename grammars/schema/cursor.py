@@ -17,6 +17,7 @@ from grammars.schema.strings import StringReader
 
 _QUOTE, _COMMA, _COLON, _SPACE, _NEWLINE, _TAB = b'",: \n\t'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY = b"{}[]"
+_LONGEST_HINT = 32
 
 
 class _Phase(Enum):
@@ -316,7 +317,7 @@ class JsonCursor(Cursor):
             kind = "key" if phase is KEY else "literal" if reader.spelled_out else "free"
             kind += "!" * (len(self._readings) == 1)
             if (ending := reader.ending(state)) or not (cursor := self._copy())._close_scalar(self._offset):
-                return kind, ending or b""
+                return kind, (ending or b"")[:_LONGEST_HINT]
             return kind, cursor.hint()[1]
         if phase is BEFORE_COLON:
             return "colon", b":"

@@ -6,20 +6,31 @@ multiplies by the cache where it lies.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from models.batch import PAGE_TOKENS
-from models.cpu.simd import LANES, exp2, filled, first_lanes, fma, items_per_word, larger, largest, load, prefetch, store, total
+from models.cpu.projection import ADD, GATE, REPLACE, Int8, Member, project
+from models.cpu.simd import (
+    LANES,
+    LOG2_E,
+    Array,
+    exp2,
+    filled,
+    first_lanes,
+    fma,
+    items_per_word,
+    larger,
+    largest,
+    load,
+    prefetch,
+    store,
+    total,
+)
 from models.cpu.team import Counters, meet, take_ticket
 from models.cpu.tile import PANEL, TILE_ROWS, address_of, multiply_tile
 from models.jit import kernel, subroutine
-
-Array = NDArray[Any]
-
-_LOG2_E = math.log2(math.e)
 
 
 class Shape(NamedTuple):
@@ -37,7 +48,8 @@ class Shape(NamedTuple):
 
 class Weights(NamedTuple):
     embeddings: Array
-    matrices: Array  # for each layer QKV, output, gate and up by half panels, and down; then the head
+    matrices: Array  # for each layer QKV, output, gate and up by half panels, and down
+    head: Array
     norms: Array  # two for each layer, then the final one
     biases: Array  # of QKV; empty if there are none
     head_norms: Array  # for queries and for keys in each layer; empty if there are none
@@ -85,51 +97,6 @@ def _normalize(source: Array, out: Array, norms: Array, norm: int, first: int, l
         factor = _inverse_rms(source, row * size, size, shape.epsilon)
         for index in range(0, size, LANES):
             store(out, row * size + index, load(source, row * size + index) * factor * load(norms, norm * size + index))
-
-
-_REPLACE, _ADD, _GATE = range(3)
-
-
-@subroutine
-def _project(
-    thread: int,
-    threads: int,
-    source: Array,
-    rows: int,
-    depth: int,
-    matrices: Array,
-    start: int,
-    columns: int,
-    next_size: int,
-    mode: int,
-    out: Array,
-    gated: Array,
-) -> int:
-    """Do this thread's share of a product with the matrix at `start`, and return where the next matrix starts.
-
-    While a panel is in use the thread's next one is fetched, so that arithmetic hides the wait for memory.
-    """
-    tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
-    units, panel_size = columns // PANEL * tiles, depth * PANEL
-    first, last = units * thread // threads, units * (thread + 1) // threads
-    end = start + columns * depth
-    for unit in range(first, last):
-        panel, tile = unit // tiles, unit % tiles
-        row = rows * tile // tiles
-        count = rows * (tile + 1) // tiles - row
-        at = start + panel * panel_size
-        following = at + panel_size if (panel + 1) * tiles < last else end + next_size * thread // threads
-        step = min(4 * PANEL // tiles + 1, 2 * PANEL)
-        ahead = address_of(matrices, following + panel_size * tile // tiles)
-        out_at, out_stride = (0, PANEL) if mode == _GATE else (row * columns + panel * PANEL, columns)
-        multiply_tile(
-            source, row * depth, depth, matrices, at, out, out_at, out_stride, count, depth, mode == _ADD, ahead, step
-        )
-        for line in range(count if mode == _GATE else 0):
-            for index in range(0, PANEL // 2, LANES):
-                gate, up = load(out, line * PANEL + index), load(out, line * PANEL + PANEL // 2 + index)
-                store(gated, ((row + line) * columns + panel * PANEL) // 2 + index, gate * up / (1.0 + exp2(larger(gate, -60.0) * -_LOG2_E)))
-    return end
 
 
 @subroutine
@@ -187,7 +154,7 @@ def _attend(
     size, group = shape.head_size, shape.heads // shape.kv_heads
     first_row, queries = rows.spans[2 * span], rows.spans[2 * span + 1] * group
     table, first_position = rows.table_starts[first_row], rows.positions[first_row]
-    keys, values, scale = buffers.keys, buffers.values, np.float32(shape.scale * _LOG2_E)
+    keys, values, scale = buffers.keys, buffers.values, np.float32(shape.scale * LOG2_E)
     for query in range(0, queries, TILE_ROWS):
         count = min(TILE_ROWS, queries - query)
         context = first_position + (query + count - 1) // group + 1
@@ -236,29 +203,33 @@ def _gather(source: Array, picks: Array, out: Array, size: int, first: int, last
 
 @kernel
 def forward(
-    thread: int, threads: int, counters: Counters, shape: Shape, weights: Weights, buffers: Buffers, rows: Rows
+    thread: int,
+    threads: int,
+    counters: Counters,
+    shape: Shape,
+    weights: Weights,
+    buffers: Buffers,
+    rows: Rows,
+    int8: Int8 | None,
 ) -> None:
     """Fill the cache for every row. Leave the outputs' final hidden states in `normed`, and logits in `logits`."""
     hidden, inner, matrices = shape.hidden, shape.intermediate, weights.matrices
-    attention_width = shape.heads * shape.head_size
-    qkv_width = attention_width + 2 * shape.kv_heads * shape.head_size
+    width = shape.heads * shape.head_size
+    qkv_width = width + 2 * shape.kv_heads * shape.head_size
     residual, normed, attended, gated = buffers.residual, buffers.normed, buffers.attended, buffers.gated
     scratch, staging = buffers.scratch[thread], buffers.staging[thread]
     count, spans = len(rows.tokens), len(rows.spans) // 2
     first, last = count * thread // threads, count * (thread + 1) // threads
+    member = Member(thread, threads, counters, scratch, gated)
     # As plain integers, or numba would compile its subroutines again for each literal.
-    at = tickets = thread - thread
-    replace, add, gate = at + _REPLACE, at + _ADD, at + _GATE
+    at = tickets = zero = thread - thread
+    replace, add, gate = zero + REPLACE, zero + ADD, zero + GATE
 
     _gather(weights.embeddings, rows.tokens, residual, hidden, first, last)
     for layer in range(shape.layers):
         _normalize(residual, normed, weights.norms, 2 * layer, first, last, shape)
         meet(counters, threads)
-        ahead = attention_width * hidden
-        at = _project(
-            thread, threads, normed, count, hidden, matrices, at, qkv_width, ahead, replace, buffers.qkv, gated
-        )
-        meet(counters, threads)
+        at = project(member, normed, count, hidden, matrices, at, qkv_width, width * hidden, replace, buffers.qkv, int8)
         units = count * shape.kv_heads  # split by head first, so that threads write to different cache lines
         for unit in range(units * thread // threads, units * (thread + 1) // threads):
             _place(unit % count, unit // count, layer, staging, shape, weights, buffers, rows)
@@ -277,28 +248,20 @@ def forward(
             count = len(rows.outputs)
             first, last = count * thread // threads, count * (thread + 1) // threads
             _gather(residual, rows.outputs, buffers.picked, hidden, first, last)
-            _gather(attended, rows.outputs, buffers.queries, attention_width, first, last)
+            _gather(attended, rows.outputs, buffers.queries, width, first, last)
             residual, attended = buffers.picked, buffers.queries
             meet(counters, threads)
 
-        ahead = 2 * inner * hidden
-        at = _project(
-            thread, threads, attended, count, attention_width, matrices, at, hidden, ahead, add, residual, gated
-        )
-        meet(counters, threads)
+        at = project(member, attended, count, width, matrices, at, hidden, 2 * inner * hidden, add, residual, int8)
         _normalize(residual, normed, weights.norms, 2 * layer + 1, first, last, shape)
         meet(counters, threads)
-        at = _project(thread, threads, normed, count, hidden, matrices, at, 2 * inner, ahead // 2, gate, scratch, gated)
-        meet(counters, threads)
-        ahead = qkv_width * hidden
-        at = _project(thread, threads, gated, count, inner, matrices, at, hidden, ahead, add, residual, gated)
-        meet(counters, threads)
+        at = project(member, normed, count, hidden, matrices, at, 2 * inner, inner * hidden, gate, scratch, int8)
+        at = project(member, gated, count, inner, matrices, at, hidden, qkv_width * hidden, add, residual, int8)
 
     _normalize(residual, normed, weights.norms, 2 * shape.layers, first, last, shape)
     meet(counters, threads)
-    count, logits = rows.wide_outputs, buffers.logits
-    _project(thread, threads, normed, count, hidden, matrices, at, shape.vocabulary, replace, replace, logits, gated)
-    meet(counters, threads)
+    count, head = rows.wide_outputs, weights.head
+    project(member, normed, count, hidden, head, zero, shape.vocabulary, zero, replace, buffers.logits, None)
 
 
 @kernel

@@ -17,15 +17,20 @@ from numba.extending import lower_builtin, models, register_model
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")  # honours NUMBA_CPU_FEATURES
 HAS_BFLOAT16 = "+avx512bf16" in _FEATURES
+HAS_INT8 = "+avx512vnni" in _FEATURES
 LANES = 16 if "+avx512f" in _FEATURES else 8
 
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 WORDS = ir.VectorType(ir.IntType(32), LANES)
 _HALVES = ir.VectorType(ir.IntType(16), LANES)
+_BYTES = ir.VectorType(ir.IntType(8), LANES)
 
 _NODES = np.cos(np.linspace(0, np.pi, 32)) / 2
 _EXP2_SERIES = np.polyfit(_NODES, 2**_NODES, 5)
 
+LOG2_E = float(np.log2(np.e))
+
+Array = np.typing.NDArray[Any]
 Emit = Callable[..., Any]
 
 
@@ -91,6 +96,10 @@ def holds_bfloat16(pointer: Any) -> bool:
     return bool(pointer.type.pointee == ir.IntType(16))
 
 
+def per_word(pointer: Any) -> int:
+    return 32 // int(getattr(pointer.type.pointee, "width", 32))
+
+
 def splat(builder: Any, scalar: Any) -> Any:
     kind = ir.VectorType(scalar.type, LANES)
     first = builder.insert_element(kind(ir.Undefined), scalar, ir.IntType(32)(0))
@@ -100,7 +109,7 @@ def splat(builder: Any, scalar: Any) -> Any:
 @primitive(types.int64)
 def items_per_word(builder: Any, array: Any) -> Any:
     """Unlike `itemsize` this is a constant, so dividing by it costs nothing."""
-    return ir.IntType(64)(2 if holds_bfloat16(array) else 1)
+    return ir.IntType(64)(per_word(array))
 
 
 @primitive(VECTOR)
@@ -110,6 +119,8 @@ def filled(builder: Any, value: Any) -> Any:
 
 @primitive(VECTOR)
 def load(builder: Any, array: Any, offset: Any) -> Any:
+    if per_word(array) == 4:
+        return builder.sitofp(builder.load(at(builder, array, offset, _BYTES), align=1), FLOATS)
     if not holds_bfloat16(array):
         return builder.load(at(builder, array, offset, FLOATS), align=4)
     halves = builder.load(at(builder, array, offset, _HALVES), align=2)
@@ -120,7 +131,10 @@ def load(builder: Any, array: Any, offset: Any) -> Any:
 def store(builder: Any, array: Any, offset: Any, vector: Any) -> None:
     if holds_bfloat16(array):  # activations are bfloat16 only on a processor that has this instruction
         vector = call(builder, "llvm.x86.avx512bf16.cvtneps2bf16.512", _HALVES, vector)
-    builder.store(vector, at(builder, array, offset, vector.type), align=2)
+    elif per_word(array) == 4:
+        whole = builder.fptosi(call(builder, f"llvm.rint.v{LANES}f32", FLOATS, vector), WORDS)
+        vector = builder.trunc(whole, _BYTES)
+    builder.store(vector, at(builder, array, offset, vector.type), align=1)
 
 
 @primitive(VECTOR)
@@ -175,7 +189,9 @@ def exp2(builder: Any, vector: Any) -> Any:
 def prefetch(builder: Any, array: Any, offset: Any) -> None:
     """Start to bring a cache line into the second-level cache."""
     word = ir.IntType(32)
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), at(builder, array, offset, ir.IntType(8)), word(0), word(2), word(1))
+    call(
+        builder, "llvm.prefetch.p0", ir.VoidType(), at(builder, array, offset, ir.IntType(8)), word(0), word(2), word(1)
+    )
 
 
 for _operator, _emit in (

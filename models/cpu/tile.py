@@ -1,8 +1,9 @@
 """The innermost matrix product, which the projections, the attention scores and their weighted sums all use.
 
 The right-hand matrix is cut into panels of PANEL columns. A panel holds one 32-bit word per column and step: a float32,
-or the bfloat16 of two successive rows. Each result is summed in the same order whatever else is in the tile, so a
-request's logits do not depend on the batch that it is in.
+the bfloat16 of two successive rows, or the uint8 of four.
+
+Each result is summed in the same order whatever else is in the tile, so a request's logits do not depend on its batch.
 """
 
 from typing import Any
@@ -11,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from models.cpu.simd import FLOATS, LANES, WORDS, at, call, fma, holds_bfloat16, prefetch, primitive, splat
+from models.cpu.simd import FLOATS, LANES, WORDS, at, call, fma, per_word, prefetch, primitive, splat
 
 _VECTORS = 4 if LANES == 16 else 2  # with TILE_ROWS, leaves three registers or more beside the sums
 PANEL = _VECTORS * LANES
@@ -21,6 +22,7 @@ _INT = ir.IntType(64)
 _WORD = ir.IntType(32)
 _BYTES = ir.IntType(8).as_pointer()
 _CACHE_LINE = 64
+_DOT_PRODUCTS = {2: "llvm.x86.avx512bf16.dpbf16ps.512", 4: "llvm.x86.avx512.vpdpbusd.512"}
 
 
 @primitive(types.none)
@@ -66,44 +68,43 @@ def _define(function: Any) -> None:
 
 def _emit_rows(builder: Any, rows: int, *arguments: Any) -> None:
     left, right, out, left_stride, out_stride, depth, accumulate, ahead, ahead_step = arguments
-    per_word = 2 if holds_bfloat16(right) else 1
+    stride, packed = per_word(right), per_word(left)
+    kind = WORDS if packed == 4 else FLOATS
     cells = [(row, column) for row in range(rows) for column in range(_VECTORS)]
     lefts = [builder.gep(left, [builder.mul(left_stride, _INT(row))]) for row in range(rows)]
     before, loop = builder.block, builder.append_basic_block()
     builder.branch(loop)
     builder.position_at_end(loop)
     index, address = builder.phi(_INT), builder.phi(_INT)
-    carried = {cell: builder.phi(FLOATS) for cell in cells}
+    carried = {cell: builder.phi(kind) for cell in cells}
     sums = dict(carried)
 
     for line in range(_VECTORS * LANES * 4 // _CACHE_LINE // 2 or 1):
         prefetch(builder, builder.inttoptr(address, _BYTES), _INT(line * _CACHE_LINE))
     panel_row = builder.gep(right, [builder.mul(index, _INT(PANEL))])
-    words = [builder.load(at(builder, panel_row, _INT(v * LANES * per_word), WORDS), align=4) for v in range(_VECTORS)]
-    if holds_bfloat16(left):
+    words = [builder.load(at(builder, panel_row, _INT(v * LANES * stride), WORDS), align=4) for v in range(_VECTORS)]
+    if packed > 1:
         for row in range(rows):
-            pair = splat(builder, builder.load(at(builder, lefts[row], index, _WORD), align=2))
+            items = splat(builder, builder.load(at(builder, lefts[row], index, _WORD), align=2))
             for column, word in enumerate(words):
-                sums[row, column] = call(
-                    builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, sums[row, column], word, pair
-                )
+                sums[row, column] = call(builder, _DOT_PRODUCTS[packed], kind, sums[row, column], word, items)
     else:
-        for half in range(per_word):  # weights stored as bfloat16 widen to float32 exactly, at half the memory traffic
-            factors = [
-                builder.bitcast(word if per_word == 1 else _widen(builder, word, half), FLOATS) for word in words
-            ]
+        for half in range(stride):  # weights stored as bfloat16 widen to float32 exactly, at half the memory traffic
+            factors = [builder.bitcast(word if stride == 1 else _widen(builder, word, half), FLOATS) for word in words]
             for row in range(rows):
                 value = splat(builder, builder.load(builder.gep(lefts[row], [builder.add(index, _INT(half))])))
                 for column, factor in enumerate(factors):
                     sums[row, column] = fma(builder, factor, value, sums[row, column])
 
-    steps = [(index, _INT(0), builder.add(index, _INT(per_word))), (address, ahead, builder.add(address, ahead_step))]
-    for phi, first, following in [*steps, *((carried[cell], FLOATS(None), sums[cell]) for cell in cells)]:
+    steps = [(index, _INT(0), builder.add(index, _INT(stride))), (address, ahead, builder.add(address, ahead_step))]
+    for phi, first, following in [*steps, *((carried[cell], kind(None), sums[cell]) for cell in cells)]:
         phi.add_incoming(first, before)
         phi.add_incoming(following, loop)
     after = builder.append_basic_block()
     builder.cbranch(builder.icmp_signed("<", steps[0][2], depth), loop, after)
     builder.position_at_end(after)
+    if kind == WORDS:
+        sums = {cell: builder.sitofp(value, FLOATS) for cell, value in sums.items()}
 
     with builder.if_else(builder.icmp_signed("!=", accumulate, _INT(0))) as branches:
         for adding, branch in zip((True, False), branches, strict=True):

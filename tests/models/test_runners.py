@@ -11,9 +11,9 @@ import torch
 
 from models.batch import Chunk
 from models.cpu.runner import CpuRunner
-from models.cpu.simd import HAS_BFLOAT16
+from models.cpu.simd import HAS_BFLOAT16, HAS_INT8
 from models.errors import StartError
-from models.loading import choose_runner
+from models.loading import choose_runner, quantize
 from models.pages import PagePool
 from models.scheduler import Scheduler, Sequence
 from tests.models.tiny import CONTEXT, stock_logits, tiny_model
@@ -108,6 +108,13 @@ def test_bfloat16_is_within_its_rounding():
     runner = runner_for(model)
     assert runner.name == ("tuned" if HAS_BFLOAT16 else "portable")
     assert worst_error(model.float(), runner) < 0.15
+
+
+def test_int8_stays_close_to_the_full_precision_model():
+    quantize(model := tiny_model("qwen2"))
+    runner = runner_for(model)
+    assert runner.name == ("tuned" if HAS_INT8 else "portable")
+    assert 1e-3 < worst_error(tiny_model("qwen2"), runner) < 0.4
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs x86")

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test
+.PHONY: serve test test-gpu
 
 serve: .venv/installed
 	$(BIN)/castwell serve $(ARGS)
@@ -12,6 +12,11 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+# Needs a CUDA card, and no network once .venv exists.
+test-gpu: .venv/installed
+	$(BIN)/pytest tests/gpu
+	$(BIN)/python -m benchmarks.gpu
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

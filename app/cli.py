@@ -32,6 +32,9 @@ def main() -> None:
 @_option("--served-model-name", "The name that clients give, if not the model's own.")
 @_option("--host", "The address to listen on.", default="127.0.0.1")
 @_option("--port", "The port to listen on; 0 takes a free one.", default=8000, type=click.IntRange(0, 65535))
+@_option("--api-key", "A key that callers must send as a bearer token. Repeat it for several.", multiple=True)
+@_option("--no-auth", "Listen beyond loopback without a key.", is_flag=True)
+@_option("--allowed-host", "A name, besides loopback's, by which a server without a key is called.", multiple=True)
 @_option("--device", "cpu, cuda or cuda:N; auto takes CUDA if there is one.", default="auto")
 @_option(
     "--dtype",
@@ -51,6 +54,7 @@ def main() -> None:
     "--kv-cache-mb", "The size of the KV cache. On a CPU the default is 512, or one full context.", type=_MEGABYTES
 )
 @_option("--chat-template", "A Jinja template, or the path of one, to use instead of the model's.")
+@_option("--trust-remote-code", "Run code from the model's repository.", is_flag=True)
 @_option("--threads", "Threads for the forward pass on a CPU, if not one for each usable core.", type=_POSITIVE)
 @_option("--max-num-seqs", "The most requests in one batch.", default=128, type=_POSITIVE)
 @_option("--max-queue", "The most requests that wait beyond those.", default=1024, type=click.IntRange(min=0))
@@ -63,8 +67,14 @@ def main() -> None:
 @_option("--on-length", "The default for `on_length`.", default="error", type=click.Choice(["error", "close"]))
 def serve(**options: Any) -> None:
     """Serve a model over HTTP."""
-    from app import server
+    from app import access, server
 
+    options["api_keys"] = tuple(filter(None, options.pop("api_key")))
+    options["allowed_hosts"] = options.pop("allowed_host")
+    if not (options.pop("no_auth") or options["api_keys"] or access.is_loopback(options["host"])):
+        raise click.UsageError(
+            f"anyone who can reach {options['host']} could use the server: give --api-key or --no-auth"
+        )
     options["served_model_name"] = options["served_model_name"] or options["model"]
     if (template := options["chat_template"]) and "{" not in template:
         try:

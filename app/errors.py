@@ -14,7 +14,15 @@ from models.messages import Failed
 _log = logging.getLogger("castwell")
 
 # Any other code is a 422, which the OpenAI SDK does not retry.
-_STATUSES = {"model_not_found": 404, "overloaded": 429, "internal_error": 500, "not_ready": 503, "worker_died": 503}
+_STATUSES = {
+    "invalid_api_key": 401,
+    "host_not_allowed": 403,
+    "model_not_found": 404,
+    "overloaded": 429,
+    "internal_error": 500,
+    "not_ready": 503,
+    "worker_died": 503,
+}
 
 
 class ErrorDetail(BaseModel):

@@ -15,6 +15,7 @@ from litestar.di import Provide
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 
+from app.access import guard
 from app.errors import error_response
 from app.routes import health, native, openai
 from app.service import HttpRequest, Service
@@ -45,9 +46,10 @@ def serve(settings: Settings) -> None:
     def announce(ready: Ready) -> None:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)  # noqa: S104
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        key = ' -H "Authorization: Bearer $CASTWELL_API_KEY"' if settings.api_keys else ""
         click.echo(
             f"Castwell is serving {settings.served_model_name} ({ready.device}, {ready.dtype}) at {url}. Try:\n\n"
-            f"curl {url}/generate/json -H 'Content-Type: application/json' -d '{json.dumps(_EXAMPLE)}'\n"
+            f"curl {url}/generate/json -H 'Content-Type: application/json' -d '{json.dumps(_EXAMPLE)}'{key}\n"
         )
 
     async def run_queue() -> None:
@@ -71,6 +73,7 @@ def serve(settings: Settings) -> None:
         [native.router, openai.router, health.health, openapi_document],
         dependencies={"service": Provide(provide_service)},
         exception_handlers={Exception: error_response},
+        guards=[guard(settings)],
         lifespan=[lifespan],
         logging_config=None,
         request_max_body_size=settings.max_body_bytes,

@@ -1,6 +1,6 @@
 """The server's settings, as the command line gives them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from models.messages import WorkerSettings
@@ -12,6 +12,8 @@ class Settings:
     served_model_name: str
     host: str
     port: int
+    api_keys: tuple[str, ...] = field(repr=False)
+    allowed_hosts: tuple[str, ...]
     max_queue: int
     max_body_bytes: int
     describe_schema: bool | None  # None leaves each route its own default

@@ -5,6 +5,8 @@ import pickle
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from grammars import limits
 from grammars.constraint import Constraint, EngineUnavailableError, TooComplexError, UnsatisfiableError
 from grammars.context_free import GrammarForm
@@ -91,11 +93,8 @@ class Compiler:
         raise EngineUnavailableError(f"no engine can enforce {what}: {'; '.join(reasons)}")
 
     def _follows(self, engine: Engine, compiled: bytes, sample: tuple[int, ...]) -> bool:
-        masks = Masks(engine.load(compiled), self._vocabulary.size)
-        for count, token in enumerate(sample[:_PROBED_TOKENS]):
-            if (mask := masks.after(list(sample[:count]))) is None or not mask[token]:
-                return False
-        return masks.after(list(sample[:_PROBED_TOKENS])) is not None
+        masks, bits = Masks(engine.load(compiled)), np.zeros(-(-self._vocabulary.size // 32), np.int32)
+        return all(masks.fill(bits, list(sample[:count]), []) for count in range(min(len(sample), _PROBED_TOKENS) + 1))
 
     def check(self, blueprint: Blueprint, texts: list[str]) -> list[bool]:
         """Return, for each text, whether decoding could have produced it."""

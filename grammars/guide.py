@@ -58,7 +58,9 @@ class Guide:
         self.cursor = compiled.form.start() if compiled else FreeCursor()
         if bad_words:
             self.cursor = BanningCursor(self.cursor, tuple(word.encode() for word in bad_words))
-        self._masks = Masks(compiled.new_matcher if compiled else None, vocabulary.size)
+        # A SentencePiece model begins its answer with a space that is no part of it.
+        self._drops_space = vocabulary.leading_space and not (compiled and self.cursor.advance(b" "))
+        self._masks = Masks(compiled.new_matcher if compiled else None)
         self._segmenter = Segmenter(vocabulary, banned_tokens)
         self.tokens: list[int] = []
         self.text = bytearray()
@@ -98,22 +100,39 @@ class Guide:
 
     def mask(self) -> NDArray[np.bool_] | None:
         """Return the engine's view of what may come next. `offer` has the last word."""
-        mask = self._masks.after(self.tokens)
-        if mask is not None:
-            complete = self.cursor.complete
-            for token in self._vocabulary.ends:
-                mask[token] = complete
-        return mask
+        bits = np.empty(-(-self._vocabulary.size // 32), np.int32)
+        if not self.fill_mask(bits, [], self.cursor):
+            return None
+        return np.unpackbits(bits.view(np.uint8), count=self._vocabulary.size, bitorder="little").view(bool)
+
+    def fill_mask(self, bits: NDArray[np.int32], ahead: list[int], cursor: Cursor) -> bool:
+        """Write the mask at `cursor`, which the tokens `ahead` lead to. Return False if there is none."""
+        tokens = self.tokens
+        if self._drops_space:
+            if not tokens:
+                return False
+            tokens = [*self._vocabulary.encode(bytes(self.text[: self._trail[1][1]])), *tokens[1:]]
+        if not self._masks.fill(bits, tokens, ahead):
+            return False
+        flags, complete = bits.view(np.uint8), cursor.complete
+        for token in self._vocabulary.ends:
+            flags[token // 8] = int(flags[token // 8]) & ~(1 << token % 8) | complete << token % 8
+        return True
+
+    def _bytes_of(self, token: int) -> bytes:
+        data = self._vocabulary.tokens[token]
+        return data.removeprefix(b" ") if self._drops_space and not self.tokens else data
 
     def sieve(self) -> NDArray[np.bool_]:
         """Return the tokens that begin with a byte which the cursor allows."""
         allowed = [self.cursor.advance(bytes((byte,))) is not None for byte in range(256)]
+        allowed[ord(" ")] |= self._drops_space and not self.tokens
         return np.array([*allowed, self.cursor.complete])[self._vocabulary.first_bytes]
 
     def offer(self, token: int, after: Cursor | None = None) -> bool:
         """Take the token if it may come next. Pass the cursor after it, if that is known."""
-        data = self._vocabulary.tokens[token]
-        if token in self._banned or not data:
+        data = self._bytes_of(token)
+        if token in self._banned or not self._vocabulary.tokens[token]:
             self.chose_to_end = token in self._vocabulary.ends and token not in self._banned and self.cursor.complete
             return self.chose_to_end
         if (after := after or self.cursor.advance(data)) is None:
@@ -153,8 +172,8 @@ class Guide:
         return None
 
     def _take(self, token: int, after: Cursor, plan: bytes | None) -> None:
+        self.text += self._bytes_of(token)
         self.tokens.append(token)
-        self.text += self._vocabulary.tokens[token]
         self.cursor, self._plan = after, plan
         self._trail.append((after, len(self.text)))
         if len(self.tokens) == self._careful_until and not after.certain:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from os.path import commonprefix
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,25 +15,30 @@ _SLOW_SECONDS = 0.05
 class Masks:
     """An engine that gives up or turns slow is dropped for the rest of the text, and the cursor goes on alone."""
 
-    def __init__(self, new_matcher: Callable[[], Matcher] | None, vocabulary_size: int) -> None:
-        self._new_matcher, self._size = new_matcher, vocabulary_size
+    def __init__(self, new_matcher: Callable[[], Matcher] | None) -> None:
+        self._new_matcher = new_matcher
         self._matcher: Matcher | None = None
         self._fed = 0
-        self._bits = np.zeros(-(-vocabulary_size // 32), np.int32)
+        self._fed_ahead: list[int] = []
 
-    def after(self, tokens: list[int]) -> NDArray[np.bool_] | None:
-        """Return which tokens may follow `tokens`, which must extend those of the last call, or None if unknown."""
+    def fill(self, bits: NDArray[np.int32], tokens: list[int], ahead: list[int]) -> bool:
+        """Set the bits of what may follow `tokens` and then `ahead`, or return False if that is not known.
+
+        `tokens` must extend those of the last call. `ahead` is a draft, which need not come true.
+        """
         if self._new_matcher is None:
-            return None
+            return False
         started = time.thread_time()
         self._matcher = self._matcher or self._new_matcher()
-        fresh, self._fed = tokens[self._fed :], len(tokens)
-        worked = self._matcher.feed(fresh) and self._matcher.fill(self._bits)
+        wanted = tokens[self._fed :] + ahead
+        kept = len(commonprefix([wanted, self._fed_ahead]))
+        if kept < len(self._fed_ahead):
+            self._matcher.rewind(len(self._fed_ahead) - kept)
+        self._fed, self._fed_ahead = len(tokens), ahead
+        worked = self._matcher.feed(wanted[kept:]) and self._matcher.fill(bits)
         if not worked or time.thread_time() - started > _SLOW_SECONDS:
             self._new_matcher = None
-        return (
-            np.unpackbits(self._bits.view(np.uint8), count=self._size, bitorder="little").view(bool) if worked else None
-        )
+        return worked
 
     def restart(self) -> None:
-        self._matcher, self._fed = None, 0
+        self._matcher, self._fed, self._fed_ahead = None, 0, []

@@ -25,6 +25,7 @@ class Vocabulary:
         self._tokenizer.encode_special_tokens = True
         decoder = msgspec.json.decode(tokenizer_json, type=dict[str, msgspec.Raw])["decoder"]
         spell = _byte_level_bytes if b"ByteLevel" in bytes(decoder) else _sentencepiece_bytes
+        self.leading_space = self._tokenizer.decoder.decode(["\u2581a"]) == "a" if self._tokenizer.decoder else False
         added = self._tokenizer.get_added_tokens_decoder()
         self.tokens = [b""] * size
         for piece, token in self._tokenizer.get_vocab().items():

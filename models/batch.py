@@ -1,5 +1,6 @@
 """What the scheduler hands a runner, and what it gets back."""
 
+from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,6 +19,39 @@ class Chunk(NamedTuple):
     position: int  # of the first token; the cache holds all before it
     pages: list[int]
     wide: list[bool]  # one for each of the last tokens whose logits are wanted: whether most of them will be read
+
+
+class PackedRows(NamedTuple):
+    """A pass's chunks, end to end."""
+
+    tokens: list[int]
+    positions: list[int]
+    table_starts: list[int]  # where each row's page table begins in `tables`
+    tables: list[int]
+    chunk_ends: list[int]
+    outputs: list[int]  # the rows whose logits are wanted
+
+    def slots(self) -> list[int]:
+        """Return where in the cache each row goes."""
+        rows = zip(self.table_starts, self.positions, strict=True)
+        return [self.tables[table + at // PAGE_TOKENS] * PAGE_TOKENS + at % PAGE_TOKENS for table, at in rows]
+
+    def spans(self, most: int) -> list[tuple[int, int]]:
+        """Cut each chunk into runs of rows that attend together. Return their first rows and sizes."""
+        chunks = pairwise([0, *self.chunk_ends])
+        return [(row, min(most, end - row)) for first, end in chunks for row in range(first, end, most)]
+
+
+def pack_rows(chunks: list[Chunk]) -> PackedRows:
+    rows = PackedRows([], [], [], [], [], [])
+    for chunk in chunks:
+        rows.tokens.extend(chunk.tokens)
+        rows.positions.extend(range(chunk.position, chunk.position + len(chunk.tokens)))
+        rows.table_starts.extend([len(rows.tables)] * len(chunk.tokens))
+        rows.tables.extend(chunk.pages)
+        rows.chunk_ends.append(end := len(rows.tokens))
+        rows.outputs.extend(range(end - len(chunk.wide), end))
+    return rows
 
 
 class Runner(Protocol):

@@ -9,10 +9,10 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from grammars.cursor import Cursor
+from grammars.engines import LOOK_AHEAD
 from grammars.guide import Guide
 from grammars.vocabulary import Vocabulary
 
-_LONGEST_DRAFT = 64
 _TURN_ROWS = 0.5  # what a sequence adds to a pass beside its rows: reading its cache, and Python
 _MOST_PLACES = 2048  # remembered for one constraint
 _FREE_TEXT = -1  # stands for any token that the constraint does not spell out: those are never remembered
@@ -48,17 +48,18 @@ class Drafter:
 
     def threshold(self, sequences: int) -> float:
         """A row is worth running if its chance of giving a token beats what the average row gives."""
-        return sequences * self._tokens_per_turn / (self._pass_rows + sequences * (self._rows_per_turn + _TURN_ROWS))
+        fixed = self._pass_rows**2 / (self._pass_rows + sequences)  # arithmetic hides more of it as the batch grows
+        return sequences * self._tokens_per_turn / (fixed + sequences * (self._rows_per_turn + _TURN_ROWS))
 
     def record_turn(self, tokens: int, rows: int) -> None:
         self._tokens_per_turn += (tokens - self._tokens_per_turn) / 64
         self._rows_per_turn += (rows - self._rows_per_turn) / 64
 
-    def draft(self, guide: Guide, prompt: bytes, threshold: float) -> Draft:
+    def draft(self, guide: Guide, prompt: bytes, threshold: float, most: int) -> Draft:
         draft = Draft([], [guide.cursor], [])
         habits = guide.compiled.habits if guide.compiled else {}
         context = bytearray(prompt) + guide.text
-        room = min(_LONGEST_DRAFT, guide.budget - len(guide.tokens) - 1)
+        room = min(most, LOOK_AHEAD, guide.budget - len(guide.tokens) - 1)
         chance = 1.0
         while True:
             cursor = draft.cursors[-1]
@@ -112,7 +113,7 @@ class Drafter:
             share = habit[usual] / seen
             if seen >= 8 and share > 0.95:
                 return [(habit[usual] / (seen + 0.05), _Guess(usual, None, share))]
-        copied, source = self._copy(context, written)
+        copied, source = self._copy(context, written, cursor.wide)
         if written:  # in a free value the choice is to go on copying or to close, and the source tells which
             closer = usual or self._spelled(cursor)[1]
             guesses = [_Guess(copied, ("copy", source), 0.6)] if copied is not None else []
@@ -145,7 +146,7 @@ class Drafter:
             tokens = self._vocabulary.encode(text := text + piece)
         return kind, tokens[0] if tokens else None
 
-    def _copy(self, context: bytearray, written: int | None) -> tuple[int | None, tuple[Hashable, ...]]:
+    def _copy(self, context: bytearray, written: int | None, wide: bool) -> tuple[int | None, tuple[Hashable, ...]]:
         """Find the end of the text earlier on. Return the token that followed there, and what kind of match it is."""
         end, found, length = len(context) - 1, -1, 0
         if written:
@@ -157,7 +158,7 @@ class Drafter:
             length = len(value)
         if found < 0:
             written = None
-            for longer in _MATCH_LENGTHS:
+            for longer in _MATCH_LENGTHS[wide:]:  # in prose the shortest match tells too little to be worth its time
                 if (place := context.rfind(context[-longer:], 0, end)) < 0:
                     break
                 found, length = place, longer

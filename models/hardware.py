@@ -21,6 +21,8 @@ def pick_device(asked: str) -> torch.device:
         torch.zeros(1, device=device)
     except (RuntimeError, AssertionError) as error:
         raise StartError(f"device {asked!r} is not available: {str(error).splitlines()[0]}") from None
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)  # Triton launches on the current device
     return device
 
 
@@ -45,9 +47,18 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    free = int(psutil.virtual_memory().available)
+    with suppress(OSError, ValueError):  # no such file, or "max"
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return free
+
+
 def cache_bytes(device: torch.device, gpu_share: float, one_context: int) -> int:
     if device.type == "cuda":
         torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info(device)
         return int(free - total * (1 - gpu_share))
-    return min(max(one_context, 512 << 20), int(psutil.virtual_memory().available) // 2)
+    return min(max(one_context, 512 << 20), free_bytes(device) // 2)

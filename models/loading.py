@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from grammars.vocabulary import Vocabulary
 from models import hardware
 from models.batch import PAGE_TOKENS, Chunk, Runner
-from models.cpu.packing import is_int8
+from models.checkpoint import read_checkpoint
 from models.cpu.runner import CpuRunner, can_run
 from models.errors import StartError
+from models.llama import is_int8
 from models.messages import Ready, Sampling, WorkerSettings
 from models.pages import pages_for
 from models.portable import PortableRunner
+from models.stepper import Picker
 
 _log = logging.getLogger("castwell")
 
-_LAYER_TYPES = {"full_attention", "sliding_attention"}
 _SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 _PROBE_TEXT = "The ferry leaves the north pier at nine, and the last one comes back an hour before dark."
 
@@ -29,6 +29,7 @@ _PROBE_TEXT = "The ferry leaves the north pier at nine, and the last one comes b
 @dataclass
 class LoadedModel:
     runner: Runner
+    picker: Picker | None
     tokenizer: Any
     vocabulary: Vocabulary
     defaults: Sampling
@@ -43,22 +44,12 @@ def load(settings: WorkerSettings) -> LoadedModel:
     torch.set_num_threads(threads)
     dtype_name = str(dtype).removeprefix("torch.")
     _log.info("Loading %s on %s in %s", settings.model, device, dtype_name)
-    try:
-        config = AutoConfig.from_pretrained(settings.model, trust_remote_code=False)
-        _refuse_unless_attention_only(config)
-        tokenizer = AutoTokenizer.from_pretrained(settings.model, trust_remote_code=False)
-        model = AutoModelForCausalLM.from_pretrained(
-            settings.model, dtype=dtype, device_map=device, trust_remote_code=False
-        )
-    except (OSError, ValueError, ImportError, torch.OutOfMemoryError) as error:
-        raise StartError(f"cannot load {settings.model}: {str(error).strip().splitlines()[0]}") from None
-    if settings.quantize:
-        quantize(model)
-    tokenizer.chat_template = settings.chat_template or tokenizer.chat_template
-
+    model, tokenizer = read_checkpoint(settings, device, dtype)
     context = _context(model.config, settings.max_model_len)
     _log.info("Preparing kernels, and checking them against the stock model")
-    runner = choose_runner(model, context, threads, tokenizer.encode(_PROBE_TEXT)[:context])
+    runner, fallback = choose_runner(
+        model, context, threads, tokenizer.encode(_PROBE_TEXT)[: min(context, PAGE_TOKENS)]
+    )
     pages = _cache_pages(settings, device, runner.page_bytes(), context)
     runner.allocate(pages)
 
@@ -69,28 +60,13 @@ def load(settings: WorkerSettings) -> LoadedModel:
     context = min(context, pages * PAGE_TOKENS)
     return LoadedModel(
         runner,
+        _picker(runner),
         tokenizer,
         Vocabulary(tokenizer.backend_tokenizer.to_str(), model.get_output_embeddings().out_features, ends),
         Sampling(**{name: generation[name] for name in _SAMPLING_DEFAULTS if name in generation}),
         _pass_rows(runner, min(context, PAGE_TOKENS)),
-        Ready(str(device), dtype_name, runner.name, context, pages),
+        Ready(str(device), dtype_name, runner.name, fallback, context, pages),
     )
-
-
-def quantize(model: Any) -> None:
-    """Weights get a scale for each output, and activations one for each token. The head stays as it is."""
-    from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_  # slow to import
-
-    quantize_(model.base_model, Int8DynamicActivationInt8WeightConfig())
-
-
-def _refuse_unless_attention_only(config: Any) -> None:
-    """A recurrent or convolutional layer would carry one request's tokens over into the next one's."""
-    name = (config.architectures or [config.model_type])[0]
-    if config.is_encoder_decoder:
-        raise StartError(f"{name} is not supported: it is not a decoder-only model")
-    if others := set(getattr(config.get_text_config(), "layer_types", None) or ()) - _LAYER_TYPES:
-        raise StartError(f"{name} is not supported: it has {' and '.join(sorted(others))} layers")
 
 
 def _context(config: Any, asked: int | None) -> int:
@@ -104,7 +80,25 @@ def _context(config: Any, asked: int | None) -> int:
     return asked or longest
 
 
-def choose_runner(model: Any, context: int, threads: int, probe: list[int]) -> Runner:
+def _tuned_runner(model: Any, context: int, threads: int) -> Runner | None:
+    if model.device.type == "cuda":
+        from models.gpu.runner import GpuRunner  # needs Triton
+
+        return GpuRunner(model, context)
+    return CpuRunner(model, context, threads) if can_run(model, context) else None
+
+
+def _picker(runner: Runner) -> Picker | None:
+    if not (isinstance(runner, PortableRunner) and runner.name == "tuned"):
+        return None
+    from models.gpu.picker import DevicePicker  # needs Triton
+
+    return DevicePicker(runner)
+
+
+def choose_runner(model: Any, context: int, threads: int, probe: list[int]) -> tuple[Runner, str | None]:
+    """Also return why a tuned runner was given up, if one was."""
+    fallback = None
     with torch.inference_mode():
         expected = model(torch.tensor([probe], device=model.device), use_cache=False).logits[0].float().cpu().numpy()
     rounded = model.dtype != torch.float32 or any(map(is_int8, model.parameters()))
@@ -119,13 +113,18 @@ def choose_runner(model: Any, context: int, threads: int, probe: list[int]) -> R
         found = np.stack([runner.logits(output, None) for output in range(2)])
         return bool(np.abs(found - expected[-2:]).mean() <= tolerance)
 
-    if can_run(model, context):
-        if agrees(tuned := CpuRunner(model, context, threads)):
-            return tuned
-        _log.warning("The tuned kernels disagree with the stock model, so the portable path is used")
+    try:
+        if tuned := _tuned_runner(model, context, threads):
+            if agrees(tuned):
+                return tuned, None
+            fallback = "the tuned kernels disagree with the stock model"
+    except Exception as error:  # whatever a compiler or a driver may raise
+        fallback = f"the tuned kernels failed: {type(error).__name__}: {error}"
+    if fallback:
+        _log.warning("Using the portable path, because %s", fallback)
     try:
         if agrees(portable := PortableRunner(model)):
-            return portable
+            return portable, fallback
     except (TypeError, AttributeError, RuntimeError, ValueError) as error:
         raise StartError(f"{type(model).__name__} is not supported: it cannot run a packed batch ({error})") from None
     raise StartError(f"{type(model).__name__} is not supported: its logits change in a packed batch")
@@ -147,7 +146,8 @@ def _pass_rows(runner: Runner, rows: int) -> float:
     def seconds(count: int) -> float:
         started = time.perf_counter()
         runner.run([Chunk([0] * count, 0, [0], [False])])
+        runner.logits(0, np.zeros(1, np.int64))  # waits for the device
         return time.perf_counter() - started
 
     one, many = (min(seconds(count) for _ in range(5)) for count in (1, rows))
-    return one / (many / rows) - 1
+    return max(one / (many / rows) - 1, 1)

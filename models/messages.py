@@ -25,6 +25,7 @@ class WorkerSettings(msgspec.Struct, frozen=True):
     gpu_memory_utilization: float = 0.9
     kv_cache_mb: float | None = None
     chat_template: str | None = None
+    trust_remote_code: bool = False
     max_num_seqs: int = 128
     grammar_cache_mb: float = 128
     engine: EngineName | None = None
@@ -72,6 +73,7 @@ class Ready(msgspec.Struct, tag=True):
     device: str
     dtype: str
     runner: str
+    fallback_reason: str | None  # why the tuned runner was given up at start
     max_model_len: int
     cache_pages: int
 

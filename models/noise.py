@@ -44,8 +44,11 @@ def _add_noise(logits: Logits, tokens: TokenIds, temperature: float, key: int, o
         out[index] = logits[index] - scale * _log(-_log(uniform))
 
 
+def noise_key(seed: int, position: int) -> int:
+    return int.from_bytes(blake2b(b"%d %d" % (seed, position), digest_size=8).digest()) >> 1
+
+
 def noisy(logits: Logits, tokens: TokenIds, temperature: float, seed: int, position: int) -> Logits:
-    key = int.from_bytes(blake2b(b"%d %d" % (seed, position), digest_size=8).digest()) >> 1
     scores = np.empty_like(logits)
-    _add_noise(logits, tokens, temperature, key, scores)
+    _add_noise(logits, tokens, float(temperature), noise_key(seed, position), scores)
     return scores

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from grammars.cursor import Cursor
 from grammars.guide import Guide
 from models.batch import Logits, TokenIds
 from models.messages import Sampling
@@ -26,61 +27,59 @@ class Sampler:
         def setting(name: str, neutral: float) -> float:
             return next((v for v in (getattr(asked, name), getattr(defaults, name)) if v is not None), neutral)
 
-        self._asked, self._prompt, self._size = asked, prompt, vocabulary_size
-        self._temperature = setting("temperature", 1)
-        self._top_k, self._top_p, self._min_p = int(setting("top_k", 0)), setting("top_p", 1), setting("min_p", 0)
+        self._asked, self._size = asked, vocabulary_size
+        self.temperature = setting("temperature", 1)
+        self.top_k, self.top_p, self.min_p = int(setting("top_k", 0)), setting("top_p", 1), setting("min_p", 0)
         self._repetition_penalty = setting("repetition_penalty", 1)
-        self._truncates = self._temperature > 0 and (self._top_k > 0 or self._top_p < 1 or self._min_p > 0)
-        self._seed = secrets.randbits(63) if asked.seed is None else asked.seed
+        self.truncates = self.temperature > 0 and (self.top_k > 0 or self.top_p < 1 or self.min_p > 0)
+        self.seed = secrets.randbits(63) if asked.seed is None else asked.seed
         penalised = asked.presence_penalty or asked.frequency_penalty or self._repetition_penalty != 1
-        self._adjusts = bool(asked.logit_bias or penalised)
-        self.restart()
+        self.adjusts = bool(asked.logit_bias or penalised)
+        self._biased = np.array(list(asked.logit_bias), np.int64)
+        self._biases = np.array(list(asked.logit_bias.values()), np.float32)
+        self._repeated = np.unique(np.array(prompt if self._repetition_penalty != 1 else [], np.int64))
 
-    def restart(self) -> None:
-        """Forget the output, which has been rolled back."""
-        if self._adjusts:
-            self._counted = 0
-            self._offsets = np.zeros(self._size, np.float32)
-            self._offsets[list(self._asked.logit_bias)] = list(self._asked.logit_bias.values())
-            self._in_output: set[int] = set()
-            self._seen = np.zeros(self._size, bool)
-            self._seen[self._prompt] = True
+    def adjustments(self, output: list[int]) -> tuple[TokenIds, Logits, Logits]:
+        """Return some tokens, in order, with the repetition penalty of each and what to add to its logit after that."""
+        said, counts = np.unique(np.array(output, np.int64), return_counts=True)
+        tokens = np.unique(np.concatenate([said, self._repeated, self._biased]))
+        penalties, offsets = np.ones(len(tokens), np.float32), np.zeros(len(tokens), np.float32)
+        penalties[tokens.searchsorted(np.concatenate([said, self._repeated]))] = self._repetition_penalty
+        offsets[tokens.searchsorted(self._biased)] = self._biases
+        offsets[tokens.searchsorted(said)] -= self._asked.presence_penalty + self._asked.frequency_penalty * counts
+        return tokens, penalties, offsets
 
-    def _adjusted(self, logits: Logits, tokens: TokenIds | None, output: list[int]) -> Logits:
-        for token in output[self._counted :]:
-            first_time = token not in self._in_output
-            self._offsets[token] -= self._asked.frequency_penalty + self._asked.presence_penalty * first_time
-            self._in_output.add(token)
-            self._seen[token] = True
-        self._counted = len(output)
-        chosen = slice(None) if tokens is None else tokens
-        if (penalty := self._repetition_penalty) != 1:
-            seen = np.flatnonzero(self._seen[chosen])
-            logits[seen] *= np.where(logits[seen] > 0, 1 / penalty, penalty)
-        logits += self._offsets[chosen]
-        return logits
+    def _adjust(self, logits: Logits, of_tokens: TokenIds, output: list[int]) -> None:
+        tokens, penalties, offsets = self.adjustments(output)
+        places = np.minimum(of_tokens.searchsorted(tokens), len(of_tokens) - 1)
+        found = of_tokens[places] == tokens
+        before = logits[places]
+        logits[places[found]] = (np.where(before > 0, before / penalties, before * penalties) + offsets)[found]
+
+    def needs_mask(self, cursor: Cursor) -> bool:
+        """Where most tokens are allowed, the best one nearly always is, and a mask would be wasted work."""
+        return self.truncates or not cursor.wide
 
     def ranked(self, guide: Guide, logits_of: Callable[[TokenIds | None], Logits]) -> Iterator[int]:
         """Yield tokens, best first. The caller stops at the first that the guide takes."""
-        # Where most tokens are allowed, the best one nearly always is, and a mask would be wasted work.
         wide = guide.cursor.wide
-        mask = guide.mask() if self._truncates or not wide else None
+        mask = guide.mask() if self.needs_mask(guide.cursor) else None
         listed = None if mask is None or wide else np.flatnonzero(mask)
         tokens = _every_token(self._size) if listed is None else listed
         if not len(tokens):
             return
         scores = logits_of(listed)
-        if self._adjusts:
-            scores = self._adjusted(scores, listed, guide.tokens)
+        if self.adjusts:
+            self._adjust(scores, tokens, guide.tokens)
         if mask is not None and wide:
             np.putmask(scores, ~mask, -np.inf)
-        if self._truncates:
+        if self.truncates:
             kept = self._nucleus(scores)
-            order = np.argsort(-noisy(scores[kept], tokens[kept], self._temperature, self._seed, len(guide.tokens)))
+            order = np.argsort(-noisy(scores[kept], tokens[kept], self.temperature, self.seed, len(guide.tokens)))
             yield from map(int, tokens[kept[order]])
             scores[kept] = -np.inf  # the guide took none of them, so the likeliest of the rest will have to do
-        elif self._temperature > 0:
-            scores = noisy(scores, tokens, self._temperature, self._seed, len(guide.tokens))
+        elif self.temperature > 0:
+            scores = noisy(scores, tokens, self.temperature, self.seed, len(guide.tokens))
         for _ in range(_QUICK_TRIES):
             if scores[best := scores.argmax()] == -np.inf:
                 return
@@ -91,14 +90,14 @@ class Sampler:
 
     def _nucleus(self, logits: Logits) -> TokenIds:
         """Apply min_p, top_k and top_p, in that order, and return the indexes that are left."""
-        weights = np.exp(np.maximum((logits - logits.max()) / np.float32(max(self._temperature, 1e-6)), -80))
+        weights = np.exp(np.maximum((logits - logits.max()) / np.float32(max(self.temperature, 1e-6)), -80))
         # The tokens under this floor weigh less together than top_p cuts off, so they need no sorting.
-        floor = (1 - self._top_p) / len(logits) if self._top_k <= 0 else 0
-        kept = np.flatnonzero(weights >= max(self._min_p, floor, 1e-30))
-        if 0 < self._top_k < len(kept):
-            kept = kept[np.argpartition(-weights[kept], self._top_k - 1)[: self._top_k]]
-        if self._top_p < 1:
+        floor = (1 - self.top_p) / len(logits) if self.top_k <= 0 else 0
+        kept = np.flatnonzero(weights >= max(self.min_p, floor, 1e-30))
+        if 0 < self.top_k < len(kept):
+            kept = kept[np.argpartition(-weights[kept], self.top_k - 1)[: self.top_k]]
+        if self.top_p < 1:
             kept = kept[np.argsort(-weights[kept])]
-            mass = weights[kept].sum() if self._top_k > 0 or self._min_p > floor else weights.sum()
-            kept = kept[: np.searchsorted(np.cumsum(weights[kept]), self._top_p * mass) + 1]
+            mass = weights[kept].sum() if self.top_k > 0 or self.min_p > floor else weights.sum()
+            kept = kept[: np.searchsorted(np.cumsum(weights[kept]), self.top_p * mass) + 1]
         return kept

@@ -1,9 +1,10 @@
 """One step of generation: schedule, draft, run one forward pass, then sample and verify."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 
 from grammars.constraint import TooComplexError
 from models.batch import Chunk, Runner
@@ -16,11 +17,18 @@ from models.scheduler import Scheduler
 # What one request's constraint may cost the loop that all requests share: some hundred times the usual.
 _SECONDS_PER_REQUEST = 3.0
 _SECONDS_PER_TOKEN = 0.003
+_DRAFT_ROWS = 1024  # in one pass, which bounds the memory for logits
+
+# Samples all of a pass's outputs at once, and gives the best few tokens of each.
+Picker = Callable[[list[tuple[Generation, Draft]]], list[list[int]]]
 
 
 class Stepper:
-    def __init__(self, runner: Runner, scheduler: Scheduler[Generation], drafter: Drafter | None) -> None:
+    def __init__(
+        self, runner: Runner, scheduler: Scheduler[Generation], drafter: Drafter | None, picker: Picker | None = None
+    ) -> None:
         self._runner, self._scheduler, self._drafter = runner, scheduler, drafter
+        self._picker = picker
         self._generations: dict[str, Generation] = {}
         self._events: list[Event] = []
 
@@ -49,18 +57,22 @@ class Stepper:
         chunks = []
         for generation, count in counts.items():
             with self._charged_to(generation):
-                draft = self._draft(generation, threshold) if count == generation.pending else Draft([], [], [])
+                draft = (
+                    self._draft(generation, threshold, sampled) if count == generation.pending else Draft([], [], [])
+                )
                 tokens = generation.tokens[generation.computed : generation.computed + count] + draft.tokens
                 chunks.append(Chunk(tokens, generation.computed, generation.pages, [c.wide for c in draft.cursors]))
                 turns.append((generation, count, draft))
         if chunks:
             self._runner.run(chunks)
+        sampling = [(generation, draft) for generation, _, draft in turns if draft.cursors]
+        picks = self._picker(sampling) if self._picker and sampling else None
         output = 0
         for generation, count, draft in turns:
             self._scheduler.advance(generation, count)
             if draft.cursors:
                 with self._charged_to(generation):
-                    self._verify(generation, draft, output)
+                    self._verify(generation, draft, output, picks)
                     self._report(generation)
             output += len(draft.cursors)
         events, self._events = self._events, []
@@ -77,14 +89,14 @@ class Stepper:
             self.remove(generation.request.id)
         generation.constraint_seconds += time.thread_time() - started
 
-    def _draft(self, generation: Generation, threshold: float) -> Draft:
+    def _draft(self, generation: Generation, threshold: float, sequences: int) -> Draft:
         if self._drafter:
-            draft = self._drafter.draft(generation.guide, generation.prompt_bytes, threshold)
+            draft = self._drafter.draft(generation.guide, generation.prompt_bytes, threshold, _DRAFT_ROWS // sequences)
             if self._scheduler.pool.grow(generation.pages, len(generation.tokens) + len(draft.tokens)):
                 return draft
         return Draft([], [generation.guide.cursor], [[]])
 
-    def _verify(self, generation: Generation, draft: Draft, first_output: int) -> None:
+    def _verify(self, generation: Generation, draft: Draft, first_output: int, picks: list[list[int]] | None) -> None:
         """Sample at each position in turn, for as long as that gives the draft's token."""
         guide, drafter = generation.guide, self._drafter
         for index, before in enumerate(draft.cursors):
@@ -92,14 +104,14 @@ class Stepper:
             if guide.over:  # the constraint allows only the empty text
                 break
             taken = False
-            for token in generation.sampler.ranked(guide, partial(self._runner.logits, first_output + index)):
+            ranked = generation.sampler.ranked(guide, partial(self._runner.logits, first_output + index))
+            for token in chain(picks[first_output + index], ranked) if picks else ranked:
                 taken = guide.offer(token, draft.cursors[index + 1] if token == drafted else None)
                 if taken or guide.exhausted:
                     break
             if not taken and guide.escape():
                 self._scheduler.restart(generation)
                 generation.tokens[generation.prompt_length :] = guide.tokens
-                generation.sampler.restart()
                 return
             if guide.chose_to_end:
                 break

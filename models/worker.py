@@ -64,7 +64,9 @@ def main() -> None:
     )
     prefill_rows = _PREFILL_ROWS.get(ready.device, _ACCELERATOR_PREFILL_ROWS)
     scheduler = Scheduler[Generation](PagePool(ready.cache_pages), settings.max_num_seqs, prefill_rows)
-    stepper = Stepper(model.runner, scheduler, Drafter(model.vocabulary, model.pass_rows) if settings.drafts else None)
+    stepper = Stepper(
+        model.runner, scheduler, Drafter(model.vocabulary, model.pass_rows) if settings.drafts else None, model.picker
+    )
     noisy(np.zeros(1, np.float32), np.zeros(1, np.int64), 1.0, 0, 0)  # compiles it before a request needs it
     gc.collect()
     gc.freeze()  # or each full collection would walk all of torch and transformers

@@ -1,13 +1,17 @@
-from functools import cache, partial
+import os
 from pathlib import Path
 
 import pytest
+import torch
 from huggingface_hub import hf_hub_download
 
-from grammars.compiler import Compiler
-from grammars.engines import load_engine
 from grammars.vocabulary import Vocabulary
 from tests.support import MODEL, running_server
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
+
+from tests.models.synthetic import compiler_for
 
 
 @pytest.fixture(scope="session")
@@ -23,11 +27,4 @@ def vocabulary():
 
 @pytest.fixture(scope="session")
 def compile_constraint(vocabulary):
-    """Compiles in this process, on one engine."""
-    load = cache(partial(load_engine, vocabulary=vocabulary))
-
-    def compile_on(constraint, engine="llguidance"):
-        compiler = Compiler(vocabulary, lambda name: load(name) if name == engine else "is off")
-        return compiler.compile(constraint).load(load(engine))
-
-    return compile_on
+    return compiler_for(vocabulary)

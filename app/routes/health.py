@@ -9,7 +9,7 @@ from app.errors import ERROR_RESPONSES, ApiError
 from app.service import Service
 
 
-@get("/health", responses={503: ERROR_RESPONSES[503]})
+@get("/health", opt={"public": True}, responses={503: ERROR_RESPONSES[503]})
 async def health(service: Service) -> dict[str, Any]:
     """Answer 200 once the server can generate."""
     queue = service.queue

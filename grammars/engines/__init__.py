@@ -19,10 +19,15 @@ CAPABILITIES: dict[SketchKind, tuple[EngineName, ...]] = {
     "recursive": ("xgrammar", "llguidance"),
 }
 
+LOOK_AHEAD = 64  # the most tokens in a draft
+
 
 class Matcher(Protocol):
     def feed(self, tokens: list[int]) -> bool:
         """Return False if the engine refuses a token or gives up."""
+
+    def rewind(self, count: int) -> None:
+        """Take back up to LOOK_AHEAD tokens."""
 
     def fill(self, mask: NDArray[np.int32]) -> bool:
         """Set the bit of each token that may come next. Return False if the engine gives up."""

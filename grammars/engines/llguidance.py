@@ -70,6 +70,9 @@ class _Matcher:
     def feed(self, tokens: list[int]) -> bool:
         return self._matcher.consume_tokens(tokens)
 
+    def rewind(self, count: int) -> None:
+        self._matcher.rollback(count)
+
     def fill(self, mask: NDArray[np.int32]) -> bool:
         self._matcher.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
         return not self._matcher.is_error()

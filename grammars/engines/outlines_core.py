@@ -8,6 +8,7 @@ import outlines_core
 from numpy.typing import NDArray
 
 from grammars import chars
+from grammars.engines import LOOK_AHEAD
 from grammars.engines.sketch import Sketch, spell_regex
 from grammars.expr import ANY_TEXT, Chars, Expr, Repeat, Text, walk
 from grammars.vocabulary import Vocabulary
@@ -51,7 +52,7 @@ def _cost(expr: Expr) -> int:
 
 class _Matcher:
     def __init__(self, index: outlines_core.Index, letter: int) -> None:
-        self._guide = outlines_core.Guide(index, max_rollback=0)
+        self._guide = outlines_core.Guide(index, max_rollback=LOOK_AHEAD)
         self.feed([letter])
 
     def feed(self, tokens: list[int]) -> bool:
@@ -59,6 +60,9 @@ class _Matcher:
         for token in tokens if accepted else ():
             self._guide.advance(token, return_tokens=False)
         return accepted
+
+    def rewind(self, count: int) -> None:
+        self._guide.rollback_state(count)
 
     def fill(self, mask: NDArray[np.int32]) -> bool:
         self._guide.write_mask_into(mask.ctypes.data, mask.size, mask.itemsize)

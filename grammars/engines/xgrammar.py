@@ -47,6 +47,9 @@ class _Matcher:
     def feed(self, tokens: list[int]) -> bool:
         return all(map(self._matcher.accept_token, tokens))
 
+    def rewind(self, count: int) -> None:
+        self._matcher.rollback(count)
+
     def fill(self, mask: NDArray[np.int32]) -> bool:
         self._matcher.fill_next_token_bitmask(mask[None])
         return True

@@ -11,6 +11,7 @@ from models.cpu.kernels import Weights
 from models.cpu.projection import INT8_ZERO
 from models.cpu.simd import Array
 from models.cpu.tile import PANEL
+from models.llama import head_gains, is_int8, rotations
 
 _NUMPY_TYPES = {torch.float32: np.float32, torch.bfloat16: np.uint16, torch.uint8: np.uint8}
 
@@ -21,11 +22,6 @@ def zeros(size: int, dtype: Any) -> Array:
     if hasattr(mmap, "MADV_HUGEPAGE"):
         memory.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(memory, dtype, size)
-
-
-def is_int8(weight: Any) -> bool:
-    """Whether torchao has quantised it."""
-    return hasattr(weight, "qdata")
 
 
 @torch.no_grad()
@@ -58,8 +54,6 @@ def pack(model: Any, context: int) -> tuple[Weights, Array]:
     )
     padded_head = torch.nn.functional.pad(words(head), (0, 0, 0, -len(head) % PANEL))
     head_rows = _flat([head], stored)
-    cosines, sines = decoder.rotary_emb(torch.zeros(1), torch.arange(context)[None])
-    half = attentions[0].head_dim // 2
     norms = [norm for layer in decoder.layers for norm in (layer.input_layernorm, layer.post_attention_layernorm)]
     weights = Weights(
         embeddings=head_rows if decoder.embed_tokens.weight is head else _flat([decoder.embed_tokens.weight], stored),
@@ -67,8 +61,8 @@ def pack(model: Any, context: int) -> tuple[Weights, Array]:
         head=_panels(iter([padded_head]), padded_head.numel()).view(_NUMPY_TYPES[stored]),
         norms=_flat([norm.weight for norm in (*norms, decoder.norm)]),
         biases=_flat([p.bias for a in attentions for p in (a.q_proj, a.k_proj, a.v_proj) if p.bias is not None]),
-        head_norms=_flat([norm.weight for a in attentions if hasattr(a, "q_norm") for norm in (a.q_norm, a.k_norm)]),
-        rotations=_flat([torch.cat([cosines[0, :, :half], sines[0, :, :half]], dim=1)]),
+        head_norms=_flat([gain for attention in attentions for gain in head_gains(attention)]),
+        rotations=_flat([rotations(model, context)]),
     )
     return weights, head_rows
 

@@ -5,34 +5,26 @@ from typing import Any
 import numpy as np
 import torch
 
-from models.batch import PAGE_TOKENS, Chunk, Logits, TokenIds
+from models.batch import PAGE_TOKENS, Chunk, Logits, TokenIds, pack_rows
 from models.cpu import kernels
-from models.cpu.packing import is_int8, pack, zeros
+from models.cpu.packing import pack, zeros
 from models.cpu.projection import Int8
 from models.cpu.simd import HAS_BFLOAT16, HAS_INT8, LANES
 from models.cpu.team import Team
 from models.cpu.tile import PANEL, TILE_ROWS
+from models.llama import is_int8, is_llama_style
 
-_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 _SPAN_ROWS = 2 * TILE_ROWS
 
 
 def can_run(model: Any, context: int) -> bool:
-    config = model.config
-    if config.model_type not in _FAMILIES or model.device.type != "cpu":
+    if model.device.type != "cpu" or not is_llama_style(model, context):
         return False
-    layer = model.model.layers[0]
+    config, attention = model.config, model.model.layers[0].self_attn
     return (
         (model.dtype == torch.float32 or (model.dtype == torch.bfloat16 and HAS_BFLOAT16))
-        and type(layer.mlp.down_proj) is torch.nn.Linear
-        and (HAS_INT8 or not is_int8(layer.mlp.down_proj.weight))
-        and layer.mlp.down_proj.bias is None
-        and layer.self_attn.o_proj.bias is None
-        and config.hidden_act == "silu"
-        and (getattr(config, "sliding_window", None) or context) >= context
-        and not any(
-            size % PANEL for size in (config.hidden_size, 2 * config.intermediate_size, layer.self_attn.head_dim)
-        )
+        and (HAS_INT8 or not is_int8(attention.q_proj.weight))
+        and not any(size % PANEL for size in (config.hidden_size, 2 * config.intermediate_size, attention.head_dim))
     )
 
 
@@ -104,33 +96,23 @@ class CpuRunner:
                 layer[target] = layer[source]
 
     def run(self, chunks: list[Chunk]) -> None:
-        tokens: list[int] = []
-        positions: list[int] = []
-        table_starts: list[int] = []
-        tables: list[int] = []
-        output_spans: list[int] = []
-        other_spans: list[int] = []
-        wide: list[int] = []
-        narrow: list[int] = []
-        for chunk in chunks:
-            first, end = len(tokens), len(tokens) + len(chunk.tokens)
-            tokens += chunk.tokens
-            positions += range(chunk.position, chunk.position + len(chunk.tokens))
-            table_starts += [len(tables)] * len(chunk.tokens)
-            tables += chunk.pages
-            first_output = end - len(chunk.wide)
-            for row in range(first, end, _SPAN_ROWS):
-                count = min(_SPAN_ROWS, end - row)
-                (output_spans if row + count > first_output else other_spans).extend((row, count))
-            for row, is_wide in enumerate(chunk.wide, first_output):
-                (wide if is_wide else narrow).append(row)
-        if len(tokens) > self._room:
-            self._make_room(2 * len(tokens))
-        outputs = wide + narrow
+        packed = pack_rows(chunks)
+        if len(packed.tokens) > self._room:
+            self._make_room(2 * len(packed.tokens))
+        wide = {row for row, flag in zip(packed.outputs, (f for c in chunks for f in c.wide), strict=True) if flag}
+        outputs, wanted = sorted(packed.outputs, key=lambda row: row not in wide), set(packed.outputs)
         self._slots, self._wide_outputs = sorted(range(len(outputs)), key=outputs.__getitem__), len(wide)
-        arrays = [np.array(part, np.int64) for part in (tokens, positions, table_starts, tables)]
-        spans = np.array(output_spans + other_spans, np.int64)
-        rows = kernels.Rows(*arrays, spans, len(output_spans) // 2, np.array(outputs, np.int64), len(wide))  # type: ignore[call-arg, arg-type]
+        spans = sorted((sum(span) - 1 not in wanted, *span) for span in packed.spans(_SPAN_ROWS))
+        rows = kernels.Rows(
+            tokens=np.array(packed.tokens),
+            positions=np.array(packed.positions),
+            table_starts=np.array(packed.table_starts),
+            tables=np.array(packed.tables),
+            spans=np.array([span[1:] for span in spans]).ravel(),
+            output_spans=sum(not unwanted for unwanted, _, _ in spans),
+            outputs=np.array(outputs, np.int64),
+            wide_outputs=len(wide),
+        )
         self._team.run(kernels.forward, self._shape, self._weights, self._buffers, rows, self._int8)
 
     def logits(self, output: int, tokens: TokenIds | None) -> Logits:

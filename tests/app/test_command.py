@@ -1,5 +1,6 @@
 """Installing, starting and stopping."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -67,3 +68,37 @@ def test_overload_a_dead_worker_and_a_killed_server():
         family = main.children(recursive=True)
         main.kill()
         wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), seconds=20)
+
+
+def test_a_key_guards_all_but_health_and_sigterm_lets_requests_finish():
+    with running_server(env={"CASTWELL_API_KEY": "first second"}) as server:
+        assert server.get("/health").is_success
+        assert error_of(server.generate(**ADA), 401)["code"] == "invalid_api_key"
+        assert server.get("/v1/models", headers={"authorization": "Bearer firs"}).status_code == 401
+        server.headers["authorization"] = "Bearer second"
+        pending = ThreadPoolExecutor(1).submit(server.ok, **ENDLESS | {"regex": "[a-z ]{900}"})
+        wait_until(lambda: server.health()["running"])
+        server.process.terminate()
+        assert len(pending.result()["text"]) == 900
+        server.process.wait(10)
+        assert "second" not in server.log.read_text()
+
+
+@pytest.mark.parametrize("headers", [{"host": "example.com"}, {"origin": "https://example.com"}, {"origin": "null"}])
+def test_a_server_without_a_key_refuses_other_sites(server, headers):
+    assert error_of(server.get("/v1/models", headers=headers), 403)["code"] == "host_not_allowed"
+    assert server.get("/health", headers=headers).is_success
+
+
+def test_listening_beyond_loopback_needs_a_key():
+    command = [sys.executable, "-m", "app", "serve", "--host", "0.0.0.0"]
+    assert "--api-key or --no-auth" in subprocess.run(command, capture_output=True, text=True, check=False).stderr
+
+
+@pytest.mark.parametrize("streaming", ["--stream", "--no-stream"])
+def test_bench(server, streaming):
+    command = [sys.executable, "-m", "app", "bench", "--url", server.url, "--requests", "6", streaming]
+    report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert (report["requests"], report["valid"], report["errors"]) == (6, 6, 0)
+    assert report["tokens_per_s"] > report["valid_per_s"] > 0
+    assert (report["first_token_s"] is None) == (streaming == "--no-stream")

@@ -10,10 +10,11 @@ import pytest
 import torch
 
 from models.batch import Chunk
+from models.checkpoint import quantize
 from models.cpu.runner import CpuRunner
 from models.cpu.simd import HAS_BFLOAT16, HAS_INT8
 from models.errors import StartError
-from models.loading import choose_runner, quantize
+from models.loading import choose_runner
 from models.pages import PagePool
 from models.scheduler import Scheduler, Sequence
 from tests.models.tiny import CONTEXT, stock_logits, tiny_model
@@ -85,7 +86,7 @@ def worst_error(model, runner):
 
 
 def runner_for(model):
-    return choose_runner(model, CONTEXT, 2, list(range(3, 23)))
+    return choose_runner(model, CONTEXT, 2, list(range(3, 23)))[0]
 
 
 @pytest.mark.parametrize(("family", "path", "options"), FAMILIES)

@@ -1,0 +1,109 @@
+"""Runs batches with Triton's attention and, for Llama-style models, fused layers in CUDA graphs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from models.batch import PAGE_TOKENS, Chunk, pack_rows
+from models.gpu.attention import Batch, paged_attention, span_rows
+from models.gpu.decoder import FusedDecoder, can_fuse
+from models.pages import pages_for
+from models.portable import PortableRunner
+from models.stock import Attention, stock_logits
+
+# A graph has a fixed number of rows. Past the last, launching kernels is no longer what takes the time.
+BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+
+
+def upload(array: Any, device: torch.device) -> torch.Tensor:
+    """Copy without waiting for the device, which takes pinned memory."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+class GpuRunner(PortableRunner):
+    name = "tuned"
+
+    def __init__(self, model: Any, context: int) -> None:
+        super().__init__(model)
+        self._decoder = FusedDecoder(model, context) if can_fuse(model, context) else None
+        kv_heads = next(iter(self._cache.values()))[0].shape[1]
+        self._span_rows = span_rows(model.config.get_text_config().num_attention_heads // kv_heads)
+        # Every graph reads its batch from this one buffer, laid out for its own number of rows.
+        self._static = torch.zeros(BUCKETS[-1] * (7 + pages_for(context)), dtype=torch.int32, device=self._device)
+        self._graphs: dict[int, Callable[[], torch.Tensor]] = {}
+        self._spare_slot = 0
+
+    @torch.inference_mode()
+    def allocate(self, pages: int) -> None:
+        self._graphs.clear()  # they point into the old cache
+        super().allocate(pages + 1)
+        self._spare_slot = pages * PAGE_TOKENS
+        if self._decoder:
+            pool = torch.cuda.graph_pool_handle() if self._device.type == "cuda" else None
+            for rows in reversed(BUCKETS):  # the largest first, so that the others fit in its memory
+                self._load_static(self._numbers([], rows, rows))
+                forward = partial(self._decoder, _batch(self._static, rows, rows), self._cache)
+                self._graphs[rows] = forward if pool is None else _captured(forward, pool)
+
+    def _numbers(self, chunks: list[Chunk], rows: int, spans: int | None) -> Any:
+        """Write a batch as one array, padded to a number of rows and, if that is given, of spans."""
+        packed, padding = pack_rows(chunks), rows - sum(len(chunk.tokens) for chunk in chunks)
+        described = [
+            number
+            for first, count in packed.spans(self._span_rows)
+            for number in (first, count, packed.positions[first], packed.table_starts[first])
+        ]
+        described += [0] * (4 * (spans or 0) - len(described))
+        by_row = (packed.tokens, 0), (packed.positions, 0), (packed.slots(), self._spare_slot)
+        parts = [*(numbers + [filler] * padding for numbers, filler in by_row), described, packed.tables]
+        return np.concatenate([np.array(part, np.int32) for part in parts])
+
+    def _load_static(self, numbers: Any) -> None:
+        self._static[: len(numbers)] = upload(numbers, self._device)
+
+    @torch.inference_mode()
+    def run(self, chunks: list[Chunk]) -> None:
+        packed = pack_rows(chunks)
+        rows, outputs = len(packed.tokens), upload(np.array(packed.outputs, np.int64), self._device)
+        if self._graphs and rows <= BUCKETS[-1]:
+            bucket = next(size for size in BUCKETS if size >= rows)
+            self._load_static(self._numbers(chunks, bucket, bucket))
+            hidden = self._graphs[bucket]()
+        else:
+            numbers = upload(self._numbers(chunks, rows, None), self._device)
+            batch = _batch(numbers, rows, len(packed.spans(self._span_rows)))
+            if not self._decoder:
+                attend = partial(self._attend_paged, batch)
+                self.all_logits = stock_logits(
+                    self._model, batch.tokens.long(), batch.positions.long(), outputs, attend
+                )
+                return
+            hidden = self._decoder(batch, self._cache)
+        self.all_logits = self._model.lm_head(hidden[outputs]).float()
+
+    def _attend_paged(
+        self, batch: Batch, attention: Attention, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor
+    ) -> torch.Tensor:
+        self._store(attention.layer, batch.slots, key, value)
+        return paged_attention(attention, query, *self._cache[attention.layer], batch)
+
+
+def _batch(numbers: torch.Tensor, rows: int, spans: int) -> Batch:
+    return Batch(*numbers.split_with_sizes([rows, rows, rows, 4 * spans, len(numbers) - 3 * rows - 4 * spans]))
+
+
+def _captured(forward: Callable[[], torch.Tensor], pool: Any) -> Callable[[], torch.Tensor]:
+    forward()  # compiles the kernels, which cannot happen during capture
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=pool):
+        result = forward()
+
+    def replay() -> torch.Tensor:
+        graph.replay()
+        return result
+
+    return replay

@@ -1,0 +1,77 @@
+"""Made-up tokenizers, and the worker's parts put together in this process."""
+
+import itertools
+from functools import cache, partial
+
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
+
+from grammars.compiler import Compiler
+from grammars.engines import load_engine
+from grammars.guide import Guide
+from models.generation import Generation
+from models.messages import Generate, Sampling
+from models.pages import PagePool
+from models.sampling import Sampler
+from models.scheduler import Scheduler
+from models.stepper import Stepper
+
+SPECIAL = ["<unk>", "<s>", "</s>"]
+
+
+def byte_level_tokenizer(size):
+    """Every byte, some JSON, and then made-up words."""
+    letters = "etaoinshrdlucmfwypvbgk"
+    words = ("".join(word) for length in (2, 3, 4) for word in itertools.product(letters, repeat=length))
+    pieces = [*SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet()), '{"', '":', '",', '"}', 'Ġ"', "true", "null"]
+    pieces = list(dict.fromkeys(itertools.chain(pieces, itertools.islice(words, size))))[:size]
+    tokenizer = Tokenizer(models.BPE({piece: token for token, piece in enumerate(pieces)}, []))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    tokenizer.add_special_tokens(SPECIAL)
+    return tokenizer
+
+
+def sentencepiece_tokenizer():
+    """Laid out as Llama 2's is."""
+    pieces = [*SPECIAL, *(f"<0x{byte:02X}>" for byte in range(256)), *'▁ab{}":', "▁a", "▁{", "ab"]
+    merges = [("▁", "a"), ("▁", "{"), ("a", "b")]
+    tokenizer = Tokenizer(models.BPE({piece: token for token, piece in enumerate(pieces)}, merges, byte_fallback=True))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    tokenizer.decoder = decoders.Sequence(steps)
+    tokenizer.add_special_tokens(SPECIAL)
+    return tokenizer
+
+
+def compiler_for(vocabulary):
+    """Return a function that compiles in this process, on one engine."""
+    load = cache(partial(load_engine, vocabulary=vocabulary))
+
+    def compile_on(constraint, engine="llguidance"):
+        compiler = Compiler(vocabulary, lambda name: load(name) if name == engine else "is off")
+        return compiler.compile(constraint).load(load(engine))
+
+    return compile_on
+
+
+def stepper_with(runner, pages, vocabulary, requests, drafter=None, picker=None):
+    """Each request is a prompt's tokens, a compiled constraint or None, a Sampling and a budget."""
+    stepper = Stepper(runner, Scheduler(PagePool(pages), len(requests), 2048), drafter, picker)
+    for number, (prompt, compiled, sampling, budget) in enumerate(requests):
+        generation = Generation(
+            tokens=list(prompt),
+            request=Generate(str(number), ""),
+            prompt_length=len(prompt),
+            prompt_bytes=b"".join(vocabulary.tokens[token] for token in prompt),
+            guide=Guide(compiled, vocabulary, budget, closing=True),
+            sampler=Sampler(sampling, Sampling(), prompt, vocabulary.size),
+        )
+        stepper.add(generation)
+    return stepper
+
+
+def texts_from(stepper):
+    done = []
+    while not stepper.idle:
+        done += stepper.step()
+    assert all(event.usage for event in done), done
+    return [event.text for event in sorted(done, key=lambda event: int(event.id))]

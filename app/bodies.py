@@ -1,12 +1,15 @@
 """The fields that all routes share, and how they become the worker's one kind of request."""
 
 import uuid
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import msgspec
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from msgspec.structs import replace
+from pydantic import BaseModel, ConfigDict, Field, Json, model_validator
 
 from app.settings import Settings
+from grammars.bundled import BundledName, bundled_grammar
 from grammars.constraint import Constraint, Syntax
 from models.messages import Generate, Sampling
 
@@ -20,33 +23,68 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class TextPart(Body):
-    type: Literal["text"]
+class TextPart(BaseModel):
+    type: Literal["text", "input_text", "output_text"]
     text: str
 
 
-class Message(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[TextPart]
+Content = str | list[TextPart]
 
-    def for_template(self) -> dict[str, str]:
-        text = self.content if isinstance(self.content, str) else "\n".join(part.text for part in self.content)
-        return {"role": "system" if self.role == "developer" else self.role, "content": text}
+
+def text_of(content: Content | None) -> str:
+    return content if isinstance(content, str) else "\n".join(part.text for part in content or ())
+
+
+class CalledFunction(BaseModel):
+    name: str
+    arguments: Json[Any]
+
+
+class PastCall(BaseModel):
+    id: str = ""
+    function: CalledFunction
+
+
+class Message(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Content | None = None
+    tool_calls: list[PastCall] | None = None
+    tool_call_id: str | None = None
+
+    def for_template(self) -> dict[str, Any]:
+        message: dict[str, Any] = {
+            "role": "system" if self.role == "developer" else self.role,
+            "content": text_of(self.content),
+        }
+        if self.tool_calls:
+            message["tool_calls"] = [{"type": "function", **call.model_dump()} for call in self.tool_calls]
+        return message | ({"tool_call_id": self.tool_call_id} if self.tool_call_id else {})
+
+
+def with_instruction(messages: list[dict[str, Any]], instruction: str) -> list[dict[str, Any]]:
+    """It goes ahead of the text that varies, so that requests share it in the cache."""
+    first, *others = messages
+    parts = (first["content"], instruction) if first["role"] == "system" else (instruction, first["content"])
+    return [{**first, "content": "\n\n".join(parts)}, *others]
 
 
 class ConstraintFields(Body):
-    """Exactly one of the four."""
+    """Exactly one constraint."""
 
     json_schema: Schema = Field(None, alias="schema")
     regex: str | None = None
     grammar: str | None = None
     syntax: Syntax | None = None
+    name: BundledName | None = None
     choices: Choices | None = None
 
     @model_validator(mode="after")
     def _has_one(self) -> "ConstraintFields":
-        if sum(value is not None for value in (self.json_schema, self.regex, self.grammar, self.choices)) != 1:
-            raise ValueError("give exactly one of `schema`, `regex`, `grammar` and `choices`")
+        if (
+            sum(value is not None for value in (self.json_schema, self.regex, self.grammar, self.name, self.choices))
+            != 1
+        ):
+            raise ValueError("give exactly one of `schema`, `regex`, `grammar`, `name` and `choices`")
         return self
 
 
@@ -57,6 +95,8 @@ def constraint_of(body: BaseModel, extra_keys: bool) -> tuple[Constraint, str]:
         return Constraint("regex", fields["regex"]), "regex"
     if fields.get("grammar") is not None:
         return Constraint("grammar", fields["grammar"], fields.get("syntax")), "grammar"
+    if fields.get("name") is not None:
+        return Constraint("grammar", bundled_grammar(fields["name"])), "name"
     if fields.get("choices") is not None:
         return Constraint("choice", msgspec.json.encode(fields["choices"]).decode()), "choices"
     return schema_constraint(fields["json_schema"], extra_keys), "schema"
@@ -94,10 +134,18 @@ class GenerationFields(KeyPolicy):
     describe_schema: bool | None = Field(None, description="Show the schema to the model.")
     on_length: Literal["error", "close"] | None = Field(None, description="What to do when the budget ends too soon.")
 
+    max_reasoning_tokens: int | None = Field(None, ge=0, le=1 << 30, description="For a model that thinks first.")
+    chat_template_kwargs: dict[str, Any] | None = None
+
     def request(
-        self, prompt: str | list[dict[str, str]], constraint: Constraint | None, settings: Settings, describe: bool
+        self, prompt: str | list[dict[str, Any]], constraint: Constraint | None, settings: Settings, describe: bool
     ) -> Generate:
         """`describe` is the route's default for `describe_schema`."""
+        describe = next(v for v in (self.describe_schema, settings.describe_schema, describe) if v is not None)
+        if describe and constraint and constraint.kind == "json" and not isinstance(prompt, str):
+            with suppress(msgspec.DecodeError, RecursionError):  # compiling will say what is wrong with it
+                schema = msgspec.json.format(constraint.source, indent=0)
+                prompt = with_instruction(prompt, f"Answer in JSON that matches this schema:\n{schema}")
         sampling = {name: value for name in Sampling.__struct_fields__ if (value := getattr(self, name)) is not None}
         return Generate(
             id=uuid.uuid4().hex,
@@ -105,9 +153,13 @@ class GenerationFields(KeyPolicy):
             constraint=constraint,
             sampling=Sampling(**sampling),
             max_tokens=self.max_tokens,
-            describe_schema=next(
-                v for v in (self.describe_schema, settings.describe_schema, describe) if v is not None
-            ),
             on_length=self.on_length or settings.on_length,
             stream=bool(self.stream),
+            template_options=self.chat_template_kwargs or {},
         )
+
+
+def reseeded(request: Generate, number: int) -> Generate:
+    """Return the request for another of several samples."""
+    seed = request.sampling.seed
+    return replace(request, sampling=replace(request.sampling, seed=seed if seed is None else seed ^ number))

@@ -13,6 +13,7 @@ from grammars.engines import EngineName
 from models.messages import WorkerSettings
 
 _POSITIVE = click.IntRange(min=1)
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _MEGABYTES = click.FloatRange(min=0, min_open=True)
 
 
@@ -35,6 +36,7 @@ def main() -> None:
 @_option("--api-key", "A key that callers must send as a bearer token. Repeat it for several.", multiple=True)
 @_option("--no-auth", "Listen beyond loopback without a key.", is_flag=True)
 @_option("--allowed-host", "A name, besides loopback's, by which a server without a key is called.", multiple=True)
+@_option("--endpoint", "NAME=module:Model or NAME=schema.json adds /generate/json/NAME.", multiple=True)
 @_option("--device", "cpu, cuda or cuda:N; auto takes CUDA if there is one.", default="auto")
 @_option(
     "--dtype",
@@ -67,8 +69,15 @@ def main() -> None:
 @_option("--on-length", "The default for `on_length`.", default="error", type=click.Choice(["error", "close"]))
 def serve(**options: Any) -> None:
     """Serve a model over HTTP."""
-    from app import access, server
+    from app import server
 
+    server.serve(_settings(options))
+
+
+def _settings(options: dict[str, Any]) -> Settings:
+    from app import access
+
+    options["endpoints"] = options.pop("endpoint")
     options["api_keys"] = tuple(filter(None, options.pop("api_key")))
     options["allowed_hosts"] = options.pop("allowed_host")
     if not (options.pop("no_auth") or options["api_keys"] or access.is_loopback(options["host"])):
@@ -82,11 +91,11 @@ def serve(**options: Any) -> None:
         except OSError as error:
             raise click.BadParameter(str(error), param_hint="--chat-template") from None
     worker = WorkerSettings(**{name: options.pop(name) for name in WorkerSettings.__struct_fields__})
-    server.serve(Settings(worker, **options))
+    return Settings(worker, **options)
 
 
 @main.command()
-@click.argument("workload", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("workload", required=False, type=_FILE)
 @_option("--url", "An OpenAI-compatible server.", default="http://127.0.0.1:8000")
 @_option("--api-key", "The server's key, if it has one.")
 @click.option("--clients", help="Requests at a time.", default=16, show_default=True, type=_POSITIVE)
@@ -99,3 +108,28 @@ def bench(workload: Path | None, requests: int | None, skip: int, **options: Any
 
     rows = bench.read_workload(workload or Path(__file__).with_name("sample_workload.jsonl"))[skip:][:requests]
     click.echo(json.dumps(asyncio.run(bench.measure(rows, **options)), indent=2))
+
+
+@main.command()
+@click.argument("source", metavar="INPUT", type=_FILE)
+@click.option("--schema", help="A JSON Schema file.", required=True, type=_FILE)
+@click.option("--prompt", help="With each {column} to fill in. Write a brace itself twice.", required=True)
+@click.option("--output", help="A .csv or .jsonl file.", required=True, type=click.Path(dir_okay=False, path_type=Path))
+@_option("--url", "A running Castwell. Without it, the model is started here, under the CASTWELL_* settings.")
+@_option("--api-key", "The server's key, if it has one.")
+@click.option("--model", help="The model to start, if there is no --url.")
+@click.option("--max-tokens", help="For each row. A longer answer is closed early, and marked.", type=_POSITIVE)
+@click.option("--temperature", default=0.0, show_default=True, type=click.FloatRange(0, 100))
+def batch(model: str | None, url: str | None, api_key: str | None, **options: Any) -> None:
+    """Turn each row of INPUT, a CSV or JSON Lines file, into a record. Run it again to resume.
+
+    The exit status is 3 if some rows were bad, failed or closed early.
+    """
+    from app.batch import clients, job
+
+    def local_settings() -> Settings:
+        arguments = ["--host", "127.0.0.1", *(["--model", model] if model else [])]
+        return _settings(serve.make_context("serve", arguments).params | {"api_key": ()})
+
+    connect = clients.remote(url, api_key) if url else clients.local(local_settings())
+    raise SystemExit(asyncio.run(job.run(connect, **options)))

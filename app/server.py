@@ -1,24 +1,20 @@
-"""Puts the routes, the queue and uvicorn together."""
+"""Runs the application and its worker under uvicorn."""
 
 import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from importlib.metadata import version
-from typing import Any
 
 import click
 import uvicorn
-from litestar import Litestar, get
-from litestar.di import Provide
-from litestar.openapi import OpenAPIConfig
-from litestar.openapi.plugins import JsonRenderPlugin
+from litestar import Litestar
 
-from app.access import guard
-from app.errors import error_response
-from app.routes import health, native, openai
-from app.service import HttpRequest, Service
+from app.application import create_app
+from app.bodies import schema_constraint
+from app.endpoints import load_endpoint
+from app.errors import ApiError
+from app.service import Service
 from app.settings import Settings
 from models.messages import Ready
 
@@ -32,18 +28,22 @@ _EXAMPLE = {
 }
 
 
-@get("/openapi.json", include_in_schema=False)
-async def openapi_document(request: HttpRequest) -> dict[str, Any]:
-    return request.app.openapi_schema.to_schema()
-
-
 def serve(settings: Settings) -> None:
     """Run until a signal stops it."""
     logging.basicConfig(format="%(message)s")
     service = Service(settings)
+    endpoints = list(map(load_endpoint, settings.endpoints))
     failures: list[str] = []
+    tasks: list[asyncio.Task[None]] = []
 
-    def announce(ready: Ready) -> None:
+    async def announce(ready: Ready) -> None:
+        for endpoint in endpoints:
+            try:
+                await service.check(None, schema_constraint(endpoint.schema, settings.extra_keys), [], None)
+            except ApiError as error:
+                failures.append(f"--endpoint {endpoint.name}: {error}")
+                server.should_exit = True
+                return
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)  # noqa: S104
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         key = ' -H "Authorization: Bearer $CASTWELL_API_KEY"' if settings.api_keys else ""
@@ -54,7 +54,7 @@ def serve(settings: Settings) -> None:
 
     async def run_queue() -> None:
         try:
-            failures.append(await service.queue.run(announce))
+            failures.append(await service.queue.run(lambda ready: tasks.append(asyncio.create_task(announce(ready)))))
         finally:
             server.should_exit = True
 
@@ -66,21 +66,7 @@ def serve(settings: Settings) -> None:
         with suppress(asyncio.CancelledError):
             await task
 
-    async def provide_service() -> Service:
-        return service
-
-    app = Litestar(
-        [native.router, openai.router, health.health, openapi_document],
-        dependencies={"service": Provide(provide_service)},
-        exception_handlers={Exception: error_response},
-        guards=[guard(settings)],
-        lifespan=[lifespan],
-        logging_config=None,
-        request_max_body_size=settings.max_body_bytes,
-        openapi_config=OpenAPIConfig(
-            "Castwell", version("castwell"), render_plugins=[JsonRenderPlugin()], use_handler_docstrings=True
-        ),
-    )
+    app = create_app(service, endpoints, [lifespan])
     config = uvicorn.Config(
         app, settings.host, settings.port, log_level="warning", timeout_keep_alive=75, timeout_graceful_shutdown=30
     )

@@ -14,6 +14,7 @@ class Settings:
     port: int
     api_keys: tuple[str, ...] = field(repr=False)
     allowed_hosts: tuple[str, ...]
+    endpoints: tuple[str, ...]
     max_queue: int
     max_body_bytes: int
     describe_schema: bool | None  # None leaves each route its own default

@@ -51,6 +51,7 @@ class Guide:
         closing: bool = False,
         bad_words: tuple[str, ...] = (),
         banned_tokens: frozenset[int] = frozenset(),
+        drops_space: bool = False,
     ) -> None:
         self.compiled, self._vocabulary, self.budget = compiled, vocabulary, budget
         self._closing, self._banned = closing and bool(compiled), banned_tokens
@@ -59,7 +60,8 @@ class Guide:
         if bad_words:
             self.cursor = BanningCursor(self.cursor, tuple(word.encode() for word in bad_words))
         # A SentencePiece model begins its answer with a space that is no part of it.
-        self._drops_space = vocabulary.leading_space and not (compiled and self.cursor.advance(b" "))
+        self._drops_space = (drops_space or vocabulary.leading_space) and not (compiled and self.cursor.advance(b" "))
+        self.loosely_masked = False  # whether a mask has allowed much where the cursor allows little
         self._masks = Masks(compiled.new_matcher if compiled else None)
         self._segmenter = Segmenter(vocabulary, banned_tokens)
         self.tokens: list[int] = []
@@ -111,7 +113,7 @@ class Guide:
         if self._drops_space:
             if not tokens:
                 return False
-            tokens = [*self._vocabulary.encode(bytes(self.text[: self._trail[1][1]])), *tokens[1:]]
+            tokens = [*self._vocabulary.encode(bytes(self.text[: self.length_after(1)])), *tokens[1:]]
         if not self._masks.fill(bits, tokens, ahead):
             return False
         flags, complete = bits.view(np.uint8), cursor.complete
@@ -226,16 +228,19 @@ class Guide:
                 return
         raise DeadEndError("the model kept writing values that the constraint's checks refuse")
 
-    def settle(self) -> tuple[Cursor, int]:
-        """Promise not to undo the text as far as is safe. Return the cursor there and the number of bytes."""
+    def length_after(self, tokens: int) -> int:
+        return self._trail[tokens][1]
+
+    def settle(self, ending: bool = False) -> tuple[Cursor, int]:
+        """Promise not to undo the text as far as is safe. Return the cursor there and the number of tokens."""
         if (
-            self.over
+            ending
             or self._plan is not None
             or self.cursor.certain
             or self._find_plan(self.cursor, self._tokens_left(), Fuel(0)) is not None
         ):
             self._settled = len(self.tokens)
-        return self._trail[self._settled]
+        return self._trail[self._settled][0], self._settled
 
     def closed_pointers(self) -> list[str]:
         """Return the JSON values that closing cut short or filled in."""

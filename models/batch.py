@@ -69,5 +69,5 @@ class Runner(Protocol):
     def logits(self, output: int, tokens: TokenIds | None) -> Logits:
         """Return an output's logits for `tokens`, or for all. Outputs are numbered through the last run's chunks.
 
-        The caller may change the array, and may ask for an output only once.
+        The caller may change the array, if it does not ask for that output again.
         """

@@ -14,6 +14,7 @@ from models.generation import Generation
 from models.messages import Abort, Check, Checked, Command, Event, Generate, Sampling
 from models.prompts import Prompter
 from models.sampling import BAN, Sampler
+from models.scores import Scorer
 
 T = TypeVar("T")
 
@@ -72,15 +73,31 @@ class Intake:
 
     def _start(self, request: Generate, prompt: list[int], compiled: Compiled | None) -> None:
         vocabulary, sampling = self._vocabulary, request.sampling
-        budget = request.max_tokens or self._prompter.context - len(prompt)
+        room = self._prompter.context - len(prompt)
+        budget, forced = min(request.max_tokens or room, room), None
+        if request.force is not None:
+            forced = [*self._prompter.literal_tokens(request.force), vocabulary.ends[0]]
+            if (budget := len(forced)) > room:
+                raise RequestError("context_length_exceeded", "the prompt and a choice do not fit in the context")
+        scored = request.logprobs is not None or request.confidence
         banned = frozenset(token for token, bias in sampling.logit_bias.items() if bias <= BAN)
         generation = Generation(
             tokens=prompt.copy(),
             request=request,
             prompt_length=len(prompt),
             prompt_bytes=b"".join(vocabulary.tokens[token] or b"\0" for token in prompt),
-            guide=Guide(compiled, vocabulary, budget, request.on_length == "close", sampling.bad_words, banned),
+            guide=Guide(
+                compiled,
+                vocabulary,
+                budget,
+                request.on_length == "close",
+                sampling.bad_words,
+                banned,
+                request.drops_space,
+            ),
             sampler=Sampler(sampling, self._defaults, prompt, vocabulary.size),
+            scorer=Scorer(vocabulary, request.logprobs, request.confidence) if scored else None,
+            forced=forced,
         )
         self.ready.put(generation)
 

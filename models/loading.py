@@ -18,6 +18,7 @@ from models.llama import is_int8
 from models.messages import Ready, Sampling, WorkerSettings
 from models.pages import pages_for
 from models.portable import PortableRunner
+from models.prompts import template_habits
 from models.stepper import Picker
 
 _log = logging.getLogger("castwell")
@@ -65,7 +66,7 @@ def load(settings: WorkerSettings) -> LoadedModel:
         Vocabulary(tokenizer.backend_tokenizer.to_str(), model.get_output_embeddings().out_features, ends),
         Sampling(**{name: generation[name] for name in _SAMPLING_DEFAULTS if name in generation}),
         _pass_rows(runner, min(context, PAGE_TOKENS)),
-        Ready(str(device), dtype_name, runner.name, fallback, context, pages),
+        Ready(str(device), dtype_name, runner.name, fallback, context, pages, template_habits(tokenizer)),
     )
 
 

@@ -1,7 +1,7 @@
 """What the HTTP process and the worker say to each other. A frame is a length, then a list of these in MessagePack."""
 
 import struct
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -50,13 +50,20 @@ class Sampling(msgspec.Struct, frozen=True):
 
 class Generate(msgspec.Struct, tag=True):
     id: str
-    prompt: str | list[dict[str, str]]  # raw text, or messages for the chat template
+    prompt: str | list[dict[str, Any]]  # raw text, or messages for the chat template
     constraint: Constraint | None = None
     sampling: Sampling = Sampling()
     max_tokens: int | None = None
-    describe_schema: bool = False
     on_length: Literal["error", "close"] = "error"
     stream: bool = False
+    template_options: dict[str, Any] = {}
+    prefill: str = ""  # the answer so far, which goes after the prompt
+    up_to_context: bool = False  # lower `max_tokens` to what room there is, rather than refuse
+    drops_space: bool = False  # a space may come first, and is then no part of the text
+    stop: tuple[str, ...] = ()
+    logprobs: int | None = None  # how many alternatives to give for each token
+    confidence: bool = False
+    force: str | None = None  # write this and end, only to learn how likely it is
 
 
 class Check(msgspec.Struct, tag=True):
@@ -69,6 +76,14 @@ class Abort(msgspec.Struct, tag=True):
     id: str
 
 
+class TemplateHabits(msgspec.Struct, frozen=True):
+    """What the chat template shows of how the model was trained to answer."""
+
+    tool_format: Literal["hermes", "llama"] | None = None
+    reasons: Literal["always", "unless disabled"] | None = None
+    opens_reasoning: bool = False  # the prompt itself ends with <think>
+
+
 class Ready(msgspec.Struct, tag=True):
     device: str
     dtype: str
@@ -76,6 +91,7 @@ class Ready(msgspec.Struct, tag=True):
     fallback_reason: str | None  # why the tuned runner was given up at start
     max_model_len: int
     cache_pages: int
+    habits: TemplateHabits
 
 
 class Fatal(msgspec.Struct, tag=True):
@@ -88,10 +104,17 @@ class Load(msgspec.Struct, tag=True):
     cache_pages_in_use: int = 0
 
 
+class TokenScore(msgspec.Struct):
+    data: bytes  # empty for the end of the text
+    logprob: float
+    alternatives: list[tuple[bytes, float]]
+
+
 class Delta(msgspec.Struct, tag=True):
     id: str
     text: str
     fields: list[tuple[str, str]]  # a JSON Pointer and its value's JSON
+    scores: list[TokenScore] = []
 
 
 class Usage(msgspec.Struct):
@@ -107,6 +130,9 @@ class Done(msgspec.Struct, tag=True):
     engine: EngineName | None
     usage: Usage
     closed: list[str]
+    stopped_by: str | None = None
+    scores: list[TokenScore] = []
+    confidence: dict[str, float] | None = None
 
 
 class Checked(msgspec.Struct, tag=True):

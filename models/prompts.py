@@ -1,5 +1,6 @@
 """Turns a request's prompt or messages into tokens."""
 
+import inspect
 import re
 import secrets
 from typing import Any
@@ -9,7 +10,7 @@ from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
 from models.errors import RequestError
-from models.messages import Generate
+from models.messages import Generate, TemplateHabits
 
 _PLAIN_TEMPLATE = "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}Assistant:"
 _MOST_CHARACTERS_PER_TOKEN = 32
@@ -28,61 +29,87 @@ class Prompter:
         self._special = {token.content: number for number, token in added.items() if token.special}
         names = "|".join(map(re.escape, sorted(self._special, key=len, reverse=True))) or "(?!)"
         self._special_names = re.compile(f"({names})")
+        self._reserved_options = {
+            "self",
+            "messages",
+            "conversations",
+            *inspect.signature(tokenizer.apply_chat_template).parameters,
+        } - {"tools", "documents"}
         self._marker = secrets.token_hex(16)
 
     def tokens(self, request: Generate) -> list[int]:
         prompt = request.prompt
-        size = len(prompt) if isinstance(prompt, str) else sum(len(message["content"]) for message in prompt)
+        size = len(msgspec.json.encode([prompt, request.template_options]))
         if size > self.context * _MOST_CHARACTERS_PER_TOKEN:
-            raise self._too_long(f"{size:,} characters", request)
-        if isinstance(prompt, str):
-            tokens: list[int] = self._encoder.encode(prompt).ids
-        elif request.describe_schema and request.constraint and request.constraint.kind == "json":
-            tokens = self._chat(_with_schema(prompt, request.constraint.source))
-        else:
-            tokens = self._chat(prompt)
+            raise self._too_long(f"{size:,} bytes", request)
+        tokens = self._encoder.encode(prompt).ids if isinstance(prompt, str) else self._chat(request)
         if not tokens:
             raise RequestError("invalid_request", "the prompt is empty", "prompt")
-        if len(tokens) + (request.max_tokens or 1) > self.context:
+        if len(tokens) + (1 if request.up_to_context else request.max_tokens or 1) > self.context:
             raise self._too_long(f"{len(tokens):,} tokens", request)
-        return tokens
+        return list(tokens)
+
+    def literal_tokens(self, text: str) -> list[int]:
+        return list(self._literal_encoder.encode(text, add_special_tokens=False).ids)
 
     def _too_long(self, size: str, request: Generate) -> RequestError:
         asked = f" and `max_tokens` is {request.max_tokens:,}" if request.max_tokens else ""
         message = f"the prompt has {size}{asked}, but the model's context holds {self.context:,} tokens"
         return RequestError("context_length_exceeded", message, "prompt")
 
-    def _chat(self, messages: list[dict[str, str]]) -> list[int]:
+    def _chat(self, request: Generate) -> list[int]:
         """The name of a special token inside a message stays text, so it cannot forge a turn."""
 
-        def broken_up(text: str) -> str:
-            return self._special_names.sub(lambda name: self._marker.join(name[0]), text)
+        def broken_up(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {broken_up(key): broken_up(inner) for key, inner in value.items()}
+            if isinstance(value, str):
+                return self._special_names.sub(lambda name: self._marker.join(name[0]), value)
+            return list(map(broken_up, value)) if isinstance(value, list) else value
 
-        safe = [{key: broken_up(value) for key, value in message.items()} for message in messages]
+        # These would be taken as arguments, and one of them is a template to run.
+        if reserved := self._reserved_options.intersection(request.template_options):
+            raise RequestError(
+                "invalid_request", f"`{min(reserved)}` is not a template variable", "chat_template_kwargs"
+            )
         try:
             text = self._tokenizer.apply_chat_template(
-                safe, chat_template=self._template, tokenize=False, add_generation_prompt=True
+                broken_up(request.prompt),
+                chat_template=self._template,
+                tokenize=False,
+                add_generation_prompt=True,
+                **broken_up(request.template_options),
             )
-        except TemplateError as error:
+        except (TemplateError, TypeError, ValueError, RecursionError) as error:
             raise RequestError("invalid_request", f"the chat template refused: {error}", "messages") from None
+        text += broken_up(request.prefill)
         if self._marker not in text:
             return list(self._encoder.encode(text, add_special_tokens=self._template is not None).ids)
         tokens = []
         for index, piece in enumerate(self._special_names.split(text)):
-            if index % 2:
-                tokens.append(self._special[piece])
-            else:
-                tokens += self._literal_encoder.encode(piece.replace(self._marker, ""), add_special_tokens=False).ids
+            tokens += [self._special[piece]] if index % 2 else self.literal_tokens(piece.replace(self._marker, ""))
         return tokens
 
 
-def _with_schema(messages: list[dict[str, str]], schema: str) -> list[dict[str, str]]:
-    """The schema goes ahead of the text that varies, so that requests share it in the cache."""
-    try:
-        schema = msgspec.json.format(schema, indent=0)
-    except (msgspec.DecodeError, RecursionError):  # compiling will say what is wrong with it
-        return messages
-    first, *others = messages
-    instruction = f"Answer in JSON that matches this schema:\n{schema}"
-    parts = (first["content"], instruction) if first["role"] == "system" else (instruction, first["content"])
-    return [{**first, "content": "\n\n".join(parts)}, *others]
+def template_habits(tokenizer: Any) -> TemplateHabits:
+    """Render a made-up conversation, and see what the template makes of it."""
+    question = [{"role": "user", "content": "?"}]
+    call = {"type": "function", "id": "call00001", "function": {"name": "probe", "arguments": {"a": 1}}}
+    tools = [{"type": "function", "function": {"name": "probe", "description": "", "parameters": {}}}]
+
+    def rendered(messages: list[Any], **options: Any) -> str:
+        try:
+            return str(tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options))
+        except (TemplateError, TypeError, ValueError):
+            return ""
+
+    called = rendered([*question, {"role": "assistant", "content": "", "tool_calls": [call]}], tools=tools)
+    is_hermes, is_llama = '<tool_call>\n{"name": "probe"' in called, '{"name": "probe", "parameters": {"a"' in called
+    prompt = rendered(question)
+    opens = prompt.rstrip().endswith("<think>")
+    can_disable = "</think>" not in prompt and "</think>" in rendered(question, enable_thinking=False)
+    return TemplateHabits(
+        tool_format="hermes" if is_hermes else "llama" if is_llama else None,
+        reasons="unless disabled" if can_disable else "always" if opens else None,
+        opens_reasoning=opens,
+    )

@@ -66,6 +66,7 @@ class Sampler:
         mask = guide.mask() if self.needs_mask(guide.cursor) else None
         listed = None if mask is None or wide else np.flatnonzero(mask)
         tokens = _every_token(self._size) if listed is None else listed
+        guide.loosely_masked |= not wide and bool(guide.tokens) and len(tokens) > self._size // 4
         if not len(tokens):
             return
         scores = logits_of(listed)

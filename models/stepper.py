@@ -61,7 +61,9 @@ class Stepper:
                     self._draft(generation, threshold, sampled) if count == generation.pending else Draft([], [], [])
                 )
                 tokens = generation.tokens[generation.computed : generation.computed + count] + draft.tokens
-                chunks.append(Chunk(tokens, generation.computed, generation.pages, [c.wide for c in draft.cursors]))
+                reads_all = generation.scorer is not None or generation.guide.loosely_masked
+                wide = [reads_all or cursor.wide for cursor in draft.cursors]
+                chunks.append(Chunk(tokens, generation.computed, generation.pages, wide))
                 turns.append((generation, count, draft))
         if chunks:
             self._runner.run(chunks)
@@ -90,22 +92,32 @@ class Stepper:
         generation.constraint_seconds += time.thread_time() - started
 
     def _draft(self, generation: Generation, threshold: float, sequences: int) -> Draft:
-        if self._drafter:
-            draft = self._drafter.draft(generation.guide, generation.prompt_bytes, threshold, _DRAFT_ROWS // sequences)
-            if self._scheduler.pool.grow(generation.pages, len(generation.tokens) + len(draft.tokens)):
-                return draft
-        return Draft([], [generation.guide.cursor], [[]])
+        guide, most = generation.guide, _DRAFT_ROWS // sequences
+        draft = nothing = Draft([], [guide.cursor], [[]])
+        if generation.forced:
+            tokens = generation.forced[len(guide.tokens) : -1][:most]
+            draft = Draft(tokens, [guide.cursor] * (len(tokens) + 1), [[]] * (len(tokens) + 1))
+        elif self._drafter:
+            draft = self._drafter.draft(guide, generation.prompt_bytes, threshold, most)
+        return (
+            draft
+            if self._scheduler.pool.grow(generation.pages, len(generation.tokens) + len(draft.tokens))
+            else nothing
+        )
 
     def _verify(self, generation: Generation, draft: Draft, first_output: int, picks: list[list[int]] | None) -> None:
         """Sample at each position in turn, for as long as that gives the draft's token."""
-        guide, drafter = generation.guide, self._drafter
+        guide, drafter = generation.guide, None if generation.forced else self._drafter
         for index, before in enumerate(draft.cursors):
             drafted = draft.tokens[index] if index < len(draft.tokens) else None
             if guide.over:  # the constraint allows only the empty text
                 break
             taken = False
+            if generation.scorer:
+                generation.scorer.before(guide, self._runner.logits(first_output + index, None))
             ranked = generation.sampler.ranked(guide, partial(self._runner.logits, first_output + index))
-            for token in chain(picks[first_output + index], ranked) if picks else ranked:
+            picked = picks[first_output + index] if picks else []
+            for token in [generation.forced[len(guide.tokens)]] if generation.forced else chain(picked, ranked):
                 taken = guide.offer(token, draft.cursors[index + 1] if token == drafted else None)
                 if taken or guide.exhausted:
                     break
@@ -113,12 +125,14 @@ class Stepper:
                 self._scheduler.restart(generation)
                 generation.tokens[generation.prompt_length :] = guide.tokens
                 return
+            if generation.scorer:
+                generation.scorer.after(guide)
             if guide.chose_to_end:
                 break
-            generation.tokens.append(guide.tokens[-1])
+            generation.take_latest()
             if drafter:
                 drafter.learn(guide, before, draft.guesses[index])
-            if guide.tokens[-1] != drafted or guide.over:
+            if guide.tokens[-1] != drafted or generation.over:
                 break
             generation.computed += 1
         if drafter:
@@ -126,7 +140,7 @@ class Stepper:
 
     def _report(self, generation: Generation) -> None:
         guide = generation.guide
-        done = generation.result() if guide.over else None
+        done = generation.result() if generation.over else None
         if generation.request.stream and (delta := generation.delta()):
             self._events.append(delta)
         if done:

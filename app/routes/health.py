@@ -3,7 +3,7 @@
 from typing import Any
 
 from litestar import get
-from msgspec.structs import asdict
+from msgspec import to_builtins
 
 from app.errors import ERROR_RESPONSES, ApiError
 from app.service import Service
@@ -15,4 +15,6 @@ async def health(service: Service) -> dict[str, Any]:
     queue = service.queue
     if queue.ready is None:
         raise ApiError("not_ready", "the model is still loading")
-    return {"status": "ok", "model": service.settings.served_model_name, **asdict(queue.ready), **asdict(queue.load)}
+    facts = to_builtins(queue.ready) | to_builtins(queue.load)
+    del facts["type"]  # the tag of the worker's message
+    return {"status": "ok", "model": service.settings.served_model_name, **facts}

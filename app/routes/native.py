@@ -1,21 +1,23 @@
 """`/generate/*` and `/grammars/check`."""
 
-import uuid
 from collections.abc import AsyncIterator
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
-from litestar import Response, Router, post
+from litestar import Response, Router, get, post
 from litestar.openapi import ResponseSpec
 from pydantic import BaseModel, Field, model_validator
 
 from app.bodies import Choices, ConstraintFields, GenerationFields, KeyPolicy, Message, Schema, constraint_of
-from app.errors import ERROR_RESPONSES, ApiError
+from app.choices import score_choices
+from app.errors import ERROR_RESPONSES
 from app.service import HttpRequest, Service
 from app.sse import event, event_stream
+from app.turn import Answer, Part, Reasoning, Turn, final
+from grammars.bundled import BundledName, bundled_grammar
 from grammars.constraint import Syntax
 from grammars.engines import EngineName
-from models.messages import Check, Checked, Delta, Done
+from models.messages import Delta, Generate
 
 
 class PromptFields(GenerationFields):
@@ -31,13 +33,17 @@ class PromptFields(GenerationFields):
             raise ValueError("`raw` goes with `prompt`, not with `messages`")
         return self
 
-    def conversation(self) -> str | list[dict[str, str]]:
+    def conversation(self) -> str | list[dict[str, Any]]:
         if self.prompt is None:
             return [message.for_template() for message in self.messages or ()]
         return self.prompt if self.raw else [{"role": "user", "content": self.prompt}]
 
 
-class JsonRequest(PromptFields):
+class JsonFields(PromptFields):
+    confidence: bool = Field(False, description="Give the probability of each value, among what was allowed.")
+
+
+class JsonRequest(JsonFields):
     json_schema: Schema = Field(alias="schema")
 
 
@@ -46,12 +52,20 @@ class RegexRequest(PromptFields):
 
 
 class GrammarRequest(PromptFields):
-    grammar: str
+    grammar: str | None = None
+    name: BundledName | None = Field(None, description="A bundled grammar, instead of `grammar`.")
     syntax: Syntax | None = Field(None, description="Recognised from the grammar if absent.")
+
+    @model_validator(mode="after")
+    def _has_one_grammar(self) -> "GrammarRequest":
+        if (self.grammar is None) == (self.name is None):
+            raise ValueError("give exactly one of `grammar` and `name`")
+        return self
 
 
 class ChoiceRequest(PromptFields):
     choices: Choices
+    score: bool = Field(False, description="Score whole choices, and give the probability of each.")
 
 
 class CheckRequest(ConstraintFields, KeyPolicy):
@@ -72,6 +86,9 @@ class GenerateReply(BaseModel):
     engine: EngineName
     usage: TokenUsage
     closed: list[str] = Field(description="JSON Pointers of the values that closing cut short or filled in.")
+    reasoning: str | None = Field(None, description="From a model that thinks first.")
+    confidence: dict[str, float] | None = Field(None, description="By JSON Pointer, if asked for.")
+    probabilities: dict[str, float] | None = Field(None, description="By choice, if they were scored.")
 
 
 class CheckReply(BaseModel):
@@ -80,25 +97,37 @@ class CheckReply(BaseModel):
     accepted: list[bool]
 
 
+async def respond(request: Generate, parts: AsyncIterator[Part]) -> Response[Any]:
+    def reply(answer: Answer) -> dict[str, Any]:
+        done = answer.done
+        value = msgspec.Raw(done.text) if request.constraint and request.constraint.kind == "json" else done.text
+        body = {"id": request.id, "text": done.text, "value": value, "finish_reason": done.finish_reason}
+        extras = {"reasoning": answer.reasoning, "confidence": done.confidence, "probabilities": answer.probabilities}
+        body |= {"engine": done.engine, "usage": done.usage, "closed": done.closed}  # type: ignore[dict-item]
+        return body | {name: extra for name, extra in extras.items() if extra is not None}
+
+    async def events() -> AsyncIterator[bytes]:
+        async for part in parts:
+            if isinstance(part, Delta):
+                fields = [event({"pointer": at, "value": msgspec.Raw(value)}, "field") for at, value in part.fields]
+                yield b"".join([event({"text": part.text}, "token")] * bool(part.text) + fields)
+            elif isinstance(part, Reasoning):
+                yield event({"text": part.text}, "reasoning")
+            elif isinstance(part, Answer):
+                yield event(reply(part), "done")
+
+    if request.stream:
+        return await event_stream(events(), lambda error: event(error.body, "error"))
+    return Response(reply(await final(parts)))
+
+
 async def _generate(http: HttpRequest, body: PromptFields, service: Service) -> Response[Any]:
     constraint, field = constraint_of(body, body.allows_extra_keys(service.settings))
     request = body.request(body.conversation(), constraint, service.settings, describe=True)
-
-    def reply(done: Done) -> dict[str, Any]:
-        value = msgspec.Raw(done.text) if constraint.kind == "json" else done.text
-        return {"id": done.id, "text": done.text, "value": value} | msgspec.structs.asdict(done)
-
-    async def events(replies: AsyncIterator[Delta | Done | ApiError]) -> AsyncIterator[bytes]:
-        async for found in replies:
-            if isinstance(found, Delta):
-                fields = [event({"pointer": at, "value": msgspec.Raw(value)}, "field") for at, value in found.fields]
-                yield b"".join([event({"text": found.text}, "token")] * bool(found.text) + fields)
-            else:
-                yield event(reply(found), "done") if isinstance(found, Done) else event(found.body, "error")
-
-    if request.stream:
-        return event_stream(events(await service.stream(http, request, field)))
-    return Response(reply(await service.result(http, request, Done, field)))
+    request.confidence = isinstance(body, JsonFields) and body.confidence
+    turn = Turn(service, http, request, field, body.max_reasoning_tokens)
+    scored = isinstance(body, ChoiceRequest) and body.score
+    return await respond(request, score_choices(turn, body.__dict__["choices"]) if scored else turn.answer())
 
 
 _GENERATES: dict[str, Any] = {
@@ -138,8 +167,16 @@ async def generate_choice(request: HttpRequest, data: ChoiceRequest, service: Se
 async def check_grammar(request: HttpRequest, data: CheckRequest, service: Service) -> CheckReply:
     """Compile a constraint, and tell which texts decoding could have produced."""
     constraint, field = constraint_of(data, data.allows_extra_keys(service.settings))
-    checked = await service.result(request, Check(uuid.uuid4().hex, constraint, data.texts), Checked, field)
+    checked = await service.check(request, constraint, data.texts, field)
     return CheckReply(engine=checked.engine, min_tokens=checked.min_tokens, accepted=checked.accepted)
 
 
-router = Router("/", route_handlers=[generate_json, generate_regex, generate_grammar, generate_choice, check_grammar])
+@get("/grammars")
+async def list_grammars() -> dict[str, str]:
+    """Give the source of each bundled grammar, by name."""
+    return {name: bundled_grammar(name) for name in get_args(BundledName)}
+
+
+router = Router(
+    "/", route_handlers=[generate_json, generate_regex, generate_grammar, generate_choice, check_grammar, list_grammars]
+)

@@ -25,7 +25,7 @@ def decode(guide, preferences):
         if not any(guide.exhausted or guide.offer(int(token)) for token in preferences(guide)) or guide.exhausted:
             guide.escape()
         assert guide.text.startswith(settled)
-        settled = bytes(guide.text[: guide.settle()[1]])
+        settled = bytes(guide.text[: guide.length_after(guide.settle()[1])])
     return guide.text.decode()
 
 

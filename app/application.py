@@ -1,0 +1,49 @@
+"""Puts the routes together as an ASGI application."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from litestar import Litestar, MediaType, get
+from litestar.di import Provide
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.plugins import JsonRenderPlugin
+
+from app.access import guard
+from app.endpoints import Endpoint, add_types, route_for
+from app.errors import error_response
+from app.routes import chat, health, native, responses
+from app.service import HttpRequest, Service
+
+
+def create_app(service: Service, endpoints: Sequence[Endpoint] = (), lifespan: Sequence[Any] = ()) -> Litestar:
+    page = Path(__file__).with_name("playground.html").read_text(encoding="utf-8")
+
+    @get("/", media_type=MediaType.HTML, include_in_schema=False, opt={"public": True})
+    async def playground() -> str:
+        return page
+
+    @get("/openapi.json", include_in_schema=False)
+    async def openapi_document(request: HttpRequest) -> dict[str, Any]:
+        document: dict[str, Any] = request.app.openapi_schema.to_schema()
+        for endpoint in endpoints:
+            add_types(document, endpoint)
+        return document
+
+    async def provide_service() -> Service:
+        return service
+
+    typed = map(route_for, endpoints)
+    return Litestar(
+        [native.router, chat.router, responses.responses, health.health, openapi_document, playground, *typed],
+        dependencies={"service": Provide(provide_service)},
+        exception_handlers={Exception: error_response},
+        guards=[guard(service.settings)],
+        lifespan=lifespan,
+        logging_config=None,
+        request_max_body_size=service.settings.max_body_bytes,
+        openapi_config=OpenAPIConfig(
+            "Castwell", version("castwell"), render_plugins=[JsonRenderPlugin()], use_handler_docstrings=True
+        ),
+    )

@@ -1,0 +1,1 @@
+"""`castwell batch`: a file of texts to a file of records."""

@@ -1,0 +1,136 @@
+"""Confidence, scored choices, bundled grammars, reasoning, a template's own tool format and typed endpoints."""
+
+import ast
+import csv
+import json
+import math
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support import ADA, PERSON, error_of, record, running_server
+
+# Says what Qwen3's does: it thinks unless told not to, and has a format for tools.
+TEMPLATE = """{% if tools %}<|im_start|>system
+<tools>{{ tools | tojson }}</tools><|im_end|>
+{% endif %}{% for m in messages %}<|im_start|>{{ m.role }}
+{{ m.content }}{% for call in m.tool_calls %}<tool_call>
+{{ call.function | tojson }}
+</tool_call>{% endfor %}<|im_end|>
+{% endfor %}<|im_start|>assistant
+{% if enable_thinking is false %}<think>
+
+</think>
+
+{% endif %}"""
+MODELS = '''
+from typing import Literal
+from pydantic import BaseModel, field_validator
+
+class Shade(BaseModel):
+    name: Literal["red", "blue"]
+
+class Paint(BaseModel):
+    """Name the colour."""
+    shade: Shade
+
+class Picky(BaseModel):
+    coin: bool
+
+    @field_validator("coin")
+    @classmethod
+    def second_try(cls, coin):
+        TRIES.append(coin)
+        assert len(TRIES) == 2, "not this one"
+        return coin
+
+TRIES = []
+'''
+
+
+@pytest.fixture(scope="module")
+def custom(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    (folder / "models.py").write_text(MODELS)
+    (folder / "person.json").write_text(json.dumps(PERSON))
+    options = [f"--endpoint={value}" for value in ("paint=models:Paint", "picky=models:Picky", "person=person.json")]
+    with running_server("--chat-template", TEMPLATE, *options, cwd=folder) as server:
+        yield server
+
+
+def test_confidence_is_lower_where_the_text_does_not_say(server):
+    schema = record(**PERSON["properties"], shoe_size={"type": "integer"}, fixed={"const": 7})
+    confidence = server.ok(**ADA | {"schema": schema}, confidence=True)["confidence"]
+    assert confidence["/fixed"] > 0.99
+    assert confidence["/year"] > confidence["/shoe_size"] >= confidence[""] > 0
+
+
+def test_scored_choices_have_the_probabilities_of_whole_texts(server):
+    choices = [" Paris", " Paris, Texas", " Rome"]
+    reply = server.ok(prompt="The capital of Italy is", raw=True, choices=choices, score=True, temperature=0)
+    assert list(reply["probabilities"]) == choices
+    assert math.fsum(reply["probabilities"].values()) == pytest.approx(1, abs=1e-4)
+    assert reply["text"] == max(choices, key=reply["probabilities"].get) == " Rome"
+
+
+def parse_select(text):
+    """SQLite parses before it looks for tables."""
+    assert sqlite3.complete_statement(text)
+    with pytest.raises(sqlite3.OperationalError, match="no such table"):
+        sqlite3.connect(":memory:").execute(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "parse"),
+    [
+        ("json", json.loads),
+        ("csv", lambda text: list(csv.reader(text.splitlines(keepends=True), strict=True))),
+        ("arithmetic", lambda text: ast.parse(text, mode="eval")),
+        ("sql-select", parse_select),
+    ],
+)
+def test_bundled_grammars(server, name, parse):
+    assert "root" in server.get("/grammars").json()[name]
+
+    def generate(seed):
+        body = {"prompt": f"Write a long {name} example.", "name": name, "temperature": 1.5, "seed": seed}
+        return server.post("/generate/grammar", json={**body, "max_tokens": 60, "on_length": "close"}).json()["text"]
+
+    for text in ThreadPoolExecutor(12).map(generate, range(12)):
+        parse(text)
+
+
+def test_reasoning_comes_first_and_apart(custom):
+    reply = custom.ok(**ADA, max_reasoning_tokens=12)
+    assert reply["reasoning"]
+    assert list(reply["value"]) == ["name", "year"]
+    events = custom.events(**ADA, max_reasoning_tokens=12)
+    assert "".join(data["text"] for name, data in events if name == "reasoning") == reply["reasoning"]
+    assert "reasoning" not in custom.ok(**ADA, chat_template_kwargs={"enable_thinking": False})
+    assert custom.ok(**ADA, max_tokens=24, on_length="close")["usage"]["completion_tokens"] <= 24
+
+
+def test_tools_go_through_a_template_that_knows_them(custom):
+    assert custom.health()["habits"]["tool_format"] == "hermes"
+    body = {"messages": [{"role": "user", "content": ADA["prompt"]}], "max_reasoning_tokens": 4, "temperature": 0}
+    body |= {"tools": [{"function": {"name": "save", "parameters": PERSON}}], "parallel_tool_calls": False}
+    message = custom.post("/v1/chat/completions", json={**body, "tool_choice": "required"}).json()["choices"][0][
+        "message"
+    ]
+    assert message["reasoning"]
+    assert list(json.loads(message["tool_calls"][0]["function"]["arguments"])) == ["name", "year"]
+
+
+def test_typed_endpoints(custom):
+    def post(name):
+        return custom.post(
+            f"/generate/json/{name}", json={"prompt": "Ada, 1815.", "max_reasoning_tokens": 0, "seed": 1}
+        )
+
+    assert post("paint").json()["value"]["shade"]["name"] in ("red", "blue")
+    assert list(post("person").json()["value"]) == ["name", "year"]
+    assert post("picky").status_code == 200
+    assert "not this one" in error_of(post("picky"))["message"]
+    paint = custom.get("/openapi.json").json()["components"]["schemas"]["Paint"]
+    assert paint["properties"]["shade"] == {"$ref": "#/components/schemas/Paint/$defs/Shade"}

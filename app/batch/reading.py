@@ -3,6 +3,7 @@
 import csv
 import json
 import string
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -101,7 +102,7 @@ class Table:
                 return Row(cells, fault=f"it has no `{name}`")
             value = cells.get(name, by_name[_plain(name)])
             text = value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
-            values[name] = text.replace("\r\n", "\n").strip()
+            values[name] = unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\xa0", " ").strip()
         if not any(values.values()):  # the model would make a record up
             return Row(cells, fault=f"`{self._needed[0]}` is empty")
         return Row(cells, "".join(text + ("" if name is None else values[name]) for text, name in self._pieces))

@@ -23,6 +23,7 @@ def run(*arguments, **options):
 @pytest.mark.parametrize(
     "content",
     [
+        'text\n"Ada,\xa01815"\nE\u0301mile',
         'id,text\n1,"Ada, 1815"\n2,Émile\n',
         "\ufeffID;Text\r\n1;Ada, 1815\r\n2;Émile\r\n",
         "People\n\nid\t TEXT \n\n1\tAda, 1815\n\t\n2\tÉmile",

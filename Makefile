@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test test-gpu
+.PHONY: serve test test-gpu soak
 
 serve: .venv/installed
 	$(BIN)/castwell serve $(ARGS)
@@ -12,6 +12,9 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+soak: .venv/installed
+	$(BIN)/python -m benchmarks.soak
 
 # Needs a CUDA card, and no network once .venv exists.
 test-gpu: .venv/installed

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from app.errors import ApiError
 from app.settings import Settings
+from app.tracing import TRACE
 
 
 def is_loopback(host: str) -> bool:
@@ -34,9 +35,10 @@ def guard(settings: Settings) -> Callable[[Any, Any], Awaitable[None]]:
             return
         if keys:
             scheme, _, given = headers.get("authorization", "").partition(" ")
-            matches = sum(hmac.compare_digest(given.strip().encode("latin-1"), key) for key in keys)
-            if scheme.lower() != "bearer" or not matches:
+            matches = [hmac.compare_digest(given.strip().encode("latin-1"), key) for key in keys]
+            if scheme.lower() != "bearer" or not any(matches):
                 raise ApiError("invalid_api_key", "send a valid key as `Authorization: Bearer KEY`")
+            TRACE.get().tenant = matches.index(True)
             return
         # Without a key, any web page that the operator opens could otherwise call a server on their own machine.
         for url in filter(None, (f"//{headers.get('host', 'localhost')}", headers.get("origin"))):

@@ -15,9 +15,10 @@ from app.endpoints import Endpoint, add_types, route_for
 from app.errors import error_response
 from app.routes import chat, health, native, responses
 from app.service import HttpRequest, Service
+from app.tracing import traced
 
 
-def create_app(service: Service, endpoints: Sequence[Endpoint] = (), lifespan: Sequence[Any] = ()) -> Litestar:
+def create_app(service: Service, endpoints: Sequence[Endpoint] = (), lifespan: Sequence[Any] = ()) -> Any:
     page = Path(__file__).with_name("playground.html").read_text(encoding="utf-8")
 
     @get("/", media_type=MediaType.HTML, include_in_schema=False, opt={"public": True})
@@ -35,8 +36,8 @@ def create_app(service: Service, endpoints: Sequence[Endpoint] = (), lifespan: S
         return service
 
     typed = map(route_for, endpoints)
-    return Litestar(
-        [native.router, chat.router, responses.responses, health.health, openapi_document, playground, *typed],
+    app = Litestar(
+        [native.router, chat.router, responses.responses, health.router, openapi_document, playground, *typed],
         dependencies={"service": Provide(provide_service)},
         exception_handlers={Exception: error_response},
         guards=[guard(service.settings)],
@@ -47,3 +48,4 @@ def create_app(service: Service, endpoints: Sequence[Endpoint] = (), lifespan: S
             "Castwell", version("castwell"), render_plugins=[JsonRenderPlugin()], use_handler_docstrings=True
         ),
     )
+    return traced(app, service.metrics)

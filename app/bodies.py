@@ -1,6 +1,5 @@
 """The fields that all routes share, and how they become the worker's one kind of request."""
 
-import uuid
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
@@ -9,6 +8,7 @@ from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, Field, Json, model_validator
 
 from app.settings import Settings
+from app.tracing import TRACE
 from grammars.bundled import BundledName, bundled_grammar
 from grammars.constraint import Constraint, Syntax
 from models.messages import Generate, Sampling
@@ -125,7 +125,7 @@ class GenerationFields(KeyPolicy):
     presence_penalty: float | None = Field(None, ge=-2, le=2)
     frequency_penalty: float | None = Field(None, ge=-2, le=2)
     logit_bias: dict[Annotated[int, Field(ge=0, le=1 << 30)], Annotated[float, Field(ge=-100, le=100)]] | None = Field(
-        None, description="By token id. -100 bans the token."
+        None, max_length=50_000, description="By token id. -100 bans the token."
     )
     bad_words: list[Annotated[str, Field(min_length=1, max_length=256)]] | None = Field(
         None, max_length=1024, description="The text contains none of these."
@@ -148,7 +148,7 @@ class GenerationFields(KeyPolicy):
                 prompt = with_instruction(prompt, f"Answer in JSON that matches this schema:\n{schema}")
         sampling = {name: value for name in Sampling.__struct_fields__ if (value := getattr(self, name)) is not None}
         return Generate(
-            id=uuid.uuid4().hex,
+            id=TRACE.get().id,
             prompt=prompt,
             constraint=constraint,
             sampling=Sampling(**sampling),

@@ -14,7 +14,7 @@ from models.messages import WorkerSettings
 
 _POSITIVE = click.IntRange(min=1)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_MEGABYTES = click.FloatRange(min=0, min_open=True)
+_ABOVE_ZERO = click.FloatRange(min=0, min_open=True)
 
 
 def _option(name: str, description: str, **details: Any) -> Callable[[Any], Any]:
@@ -34,10 +34,11 @@ def main() -> None:
 @_option("--host", "The address to listen on.", default="127.0.0.1")
 @_option("--port", "The port to listen on; 0 takes a free one.", default=8000, type=click.IntRange(0, 65535))
 @_option("--api-key", "A key that callers must send as a bearer token. Repeat it for several.", multiple=True)
+@_option("--api-key-file", "A file of keys, one to a line.", type=_FILE)
 @_option("--no-auth", "Listen beyond loopback without a key.", is_flag=True)
 @_option("--allowed-host", "A name, besides loopback's, by which a server without a key is called.", multiple=True)
 @_option("--endpoint", "NAME=module:Model or NAME=schema.json adds /generate/json/NAME.", multiple=True)
-@_option("--device", "cpu, cuda or cuda:N; auto takes CUDA if there is one.", default="auto")
+@_option("--device", "cpu, cuda:N, or several with commas for a worker on each. auto prefers CUDA.", default="auto")
 @_option(
     "--dtype",
     "auto takes what the device is fast at.",
@@ -53,15 +54,18 @@ def main() -> None:
     type=click.FloatRange(0, 1, min_open=True),
 )
 @_option(
-    "--kv-cache-mb", "The size of the KV cache. On a CPU the default is 512, or one full context.", type=_MEGABYTES
+    "--kv-cache-mb", "The size of the KV cache. On a CPU the default is 512, or one full context.", type=_ABOVE_ZERO
 )
 @_option("--chat-template", "A Jinja template, or the path of one, to use instead of the model's.")
 @_option("--trust-remote-code", "Run code from the model's repository.", is_flag=True)
 @_option("--threads", "Threads for the forward pass on a CPU, if not one for each usable core.", type=_POSITIVE)
 @_option("--max-num-seqs", "The most requests in one batch.", default=128, type=_POSITIVE)
 @_option("--max-queue", "The most requests that wait beyond those.", default=1024, type=click.IntRange(min=0))
+@_option("--request-timeout", "Seconds in which a request must be answered.", default=600, type=_ABOVE_ZERO)
+@_option("--hang-seconds", "A worker that is silent this long is replaced.", default=120, type=click.FloatRange(2))
+@_option("--drain-seconds", "How long running requests get after SIGTERM.", default=30, type=click.FloatRange(0))
 @_option("--max-body-bytes", "The size limit of a request.", default=8 << 20, type=_POSITIVE)
-@_option("--grammar-cache-mb", "The size of the cache of compiled constraints.", default=128, type=_MEGABYTES)
+@_option("--grammar-cache-mb", "The size of the cache of compiled constraints.", default=128, type=_ABOVE_ZERO)
 @_option("--engine", "Use only this grammar engine.", type=click.Choice(get_args(EngineName)))
 @_option("--drafts/--no-drafts", "Verify several guessed tokens in each pass.", default=True)
 @_option("--describe-schema/--no-describe-schema", "The default for `describe_schema` on all routes.", default=None)
@@ -74,11 +78,20 @@ def serve(**options: Any) -> None:
     server.serve(_settings(options))
 
 
+def settings_from_environment(**overrides: Any) -> Settings:
+    return _settings(serve.make_context("serve", []).params | overrides)
+
+
 def _settings(options: dict[str, Any]) -> Settings:
     from app import access
 
     options["endpoints"] = options.pop("endpoint")
-    options["api_keys"] = tuple(filter(None, options.pop("api_key")))
+    keys = list(options.pop("api_key"))
+    if file := options.pop("api_key_file"):
+        keys += (listed := file.read_text(encoding="utf-8-sig").split())
+        if not listed:
+            raise click.BadParameter("it holds no key", param_hint="--api-key-file")
+    options["api_keys"] = tuple(dict.fromkeys(filter(None, keys)))
     options["allowed_hosts"] = options.pop("allowed_host")
     if not (options.pop("no_auth") or options["api_keys"] or access.is_loopback(options["host"])):
         raise click.UsageError(
@@ -90,7 +103,7 @@ def _settings(options: dict[str, Any]) -> Settings:
             options["chat_template"] = Path(template).read_text(encoding="utf-8")
         except OSError as error:
             raise click.BadParameter(str(error), param_hint="--chat-template") from None
-    worker = WorkerSettings(**{name: options.pop(name) for name in WorkerSettings.__struct_fields__})
+    worker = WorkerSettings(**{name: options.pop(name) for name in WorkerSettings.__struct_fields__ if name in options})
     return Settings(worker, **options)
 
 
@@ -127,9 +140,6 @@ def batch(model: str | None, url: str | None, api_key: str | None, **options: An
     """
     from app.batch import clients, job
 
-    def local_settings() -> Settings:
-        arguments = ["--host", "127.0.0.1", *(["--model", model] if model else [])]
-        return _settings(serve.make_context("serve", arguments).params | {"api_key": ()})
-
-    connect = clients.remote(url, api_key) if url else clients.local(local_settings())
+    in_process = {"host": "127.0.0.1", "api_key": (), "api_key_file": None} | ({"model": model} if model else {})
+    connect = clients.remote(url, api_key) if url else clients.local(settings_from_environment(**in_process))
     raise SystemExit(asyncio.run(job.run(connect, **options)))

@@ -9,12 +9,16 @@ from litestar.exceptions import HTTPException, SerializationException, Validatio
 from litestar.openapi import ResponseSpec
 from pydantic import BaseModel, Field
 
+from app.tracing import TRACE
 from models.messages import Failed
 
 _log = logging.getLogger("castwell")
 
 # Any other code is a 422, which the OpenAI SDK does not retry.
 _STATUSES = {
+    "deadline_exceeded": 504,
+    "worker_died_twice": 500,
+    "shutting_down": 503,
     "invalid_api_key": 401,
     "host_not_allowed": 403,
     "model_not_found": 404,
@@ -48,6 +52,7 @@ class ApiError(Exception):
         self, code: str, message: str, param: str | None = None, text: str | None = None, status: int | None = None
     ) -> None:
         super().__init__(message)
+        self.code = code
         self.status = status or _STATUSES.get(code, 422)
         kind = "server_error" if self.status >= 500 else "rate_limit_error" if self.status == 429 else None
         error = {"message": message, "type": kind or "invalid_request_error", "code": code, "param": param}
@@ -62,6 +67,9 @@ class ApiError(Exception):
 def error_response(_: Request[Any, Any, Any], error: Exception) -> Response[Any]:
     api_error = error if isinstance(error, ApiError) else _translated(error)
     headers = {"Retry-After": "1"} if api_error.status in (429, 503) else {}
+    if api_error.code in ("worker_died_twice", "deadline_exceeded"):
+        headers["X-Should-Retry"] = "false"  # the OpenAI SDK obeys this
+    TRACE.get().error = api_error.code
     return Response(api_error.body, status_code=api_error.status, headers=headers, media_type="application/json")
 
 
@@ -79,5 +87,5 @@ def _translated(error: Exception) -> ApiError:
         return ApiError("invalid_request", f"the body is not valid JSON: {error}", status=400)
     if isinstance(error, HTTPException) and error.status_code < 500:
         return ApiError(HTTPStatus(error.status_code).name.lower(), error.detail, status=error.status_code)
-    _log.error("a route failed", exc_info=error)
+    _log.error("a route failed", exc_info=error, extra={"fields": {"request_id": TRACE.get().id}})
     return ApiError("internal_error", f"the server failed with {type(error).__name__}")

@@ -1,107 +1,154 @@
-"""The bounded queue between the routes and the worker process."""
+"""The bounded queue between the routes and the workers. Each request in it ends in one answer or one error."""
 
 import asyncio
-import logging
+import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 
-import msgspec
+from msgspec.structs import replace
 
 from app.errors import ApiError
-from grammars.processes import spawn
-from models.messages import (
-    FRAME_LENGTH,
-    Abort,
-    Check,
-    Command,
-    Delta,
-    Event,
-    Failed,
-    Fatal,
-    Generate,
-    Load,
-    Ready,
-    Reply,
-    WorkerSettings,
-    frame,
-)
+from app.metrics import Metrics
+from app.settings import Settings
+from app.workers import Worker
+from models.messages import Abort, Check, Delta, Done, Failed, Generate, Load, Ready, Reply
 
-_log = logging.getLogger("castwell")
+_AFFINITY_CHARACTERS = 64
+_AFFINITY_SLACK = 4  # requests by which a worker may be busier than the idlest, and still get those it has cached
+
+
+@dataclass(eq=False)
+class _Ticket:
+    request: Generate | Check
+    deadline: asyncio.TimerHandle
+    replies: asyncio.Queue[Reply] = field(default_factory=asyncio.Queue)
+    started: float = field(default_factory=time.monotonic)
+    worker: Worker | None = None
+    attempts: int = 0
+    has_streamed: bool = False
+    ended: bool = False
 
 
 class RequestQueue:
-    def __init__(self, settings: WorkerSettings, most_waiting: int) -> None:
-        self._settings = settings
-        self._capacity = settings.max_num_seqs + most_waiting
-        self._commands: asyncio.Queue[Command] = asyncio.Queue()
-        self._replies: dict[str, asyncio.Queue[Reply]] = {}
-        self.ready: Ready | None = None
-        self.load = Load()
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._settings, self._metrics = settings, metrics
+        devices = [device.strip() for device in settings.worker.device.split(",")]
+        each = [replace(settings.worker, device=device, workers=len(devices)) for device in devices]
+        self._workers = [Worker(one, settings.hang_seconds, metrics) for one in each]
+        self._capacity = settings.worker.max_num_seqs * len(devices) + settings.max_queue
+        # A ticket stays until its last reply is read, so that slow readers count against the bound.
+        self._tickets: dict[str, _Ticket] = {}
+        self._by_tenant: Counter[int] = Counter()
+        self._on_ready: Callable[[Ready], None] | None = None
+        metrics.watch(self.load)
 
-    def __len__(self) -> int:
-        return len(self._replies)
+    @property
+    def ready(self) -> Ready | None:
+        return next((worker.ready for worker in self._workers if worker.ready), None)
 
-    def submit(self, request: Generate | Check) -> Callable[[], Awaitable[Reply]]:
-        """Return a function that gives the request's next reply. Each but the last is a Delta."""
+    def load(self) -> Load:
+        running = sum(worker.load.running for worker in self._workers)
+        unfinished = sum(not ticket.ended for ticket in self._tickets.values())
+        return Load(
+            running, max(unfinished - running, 0), sum(worker.load.cache_pages_in_use for worker in self._workers)
+        )
+
+    def admit(self, tenant: int) -> None:
+        """Refuse now if there is no room. A key under its share gets in even when others have filled the queue."""
         if self.ready is None:
             raise ApiError("not_ready", "the model is still loading")
-        if len(self) >= self._capacity:
+        share = self._capacity / max(len(self._settings.api_keys), 1)
+        if len(self._tickets) >= self._capacity and self._by_tenant[tenant] >= share:
             raise ApiError("overloaded", f"the queue is full, with {self._capacity} requests")
-        replies = self._replies[request.id] = asyncio.Queue[Reply]()
-        self._commands.put_nowait(request)
-        return replies.get
+
+    def submit(self, request: Generate | Check, seconds: float) -> Callable[[], Awaitable[Reply]]:
+        """Return a function that gives the request's next reply. Each but the last is a Delta."""
+        late = Failed(request.id, "deadline_exceeded", f"no answer within {self._settings.request_timeout:g} seconds")
+        ticket = _Ticket(request, asyncio.get_running_loop().call_later(seconds, self._cancel, late))
+        self._tickets[request.id] = ticket
+        self._by_tenant[request.tenant] += 1
+        self._dispatch(ticket)
+
+        async def next_reply() -> Reply:
+            if not isinstance(reply := await ticket.replies.get(), Delta):
+                self._forget(ticket)
+            return reply
+
+        return next_reply
 
     def abort(self, request_id: str) -> None:
-        if request_id in self._replies:
-            self._commands.put_nowait(Abort(request_id))
-            self._deliver(Failed(request_id, "client_disconnected", "the client disconnected"))
+        self._cancel(Failed(request_id, "client_disconnected", "the client disconnected"))
+
+    def _cancel(self, failure: Failed) -> None:
+        if ticket := self._tickets.get(failure.id):
+            if ticket.worker:
+                ticket.worker.send(Abort(failure.id))
+            while not ticket.replies.empty():
+                ticket.replies.get_nowait()
+            ticket.ended = False
+            self._deliver(failure)
+            self._forget(ticket)
+
+    def _forget(self, ticket: _Ticket) -> None:
+        if self._tickets.pop(ticket.request.id, None):
+            ticket.deadline.cancel()
+            self._by_tenant[ticket.request.tenant] -= 1
+
+    def _dispatch(self, ticket: _Ticket) -> None:
+        """Requests with one constraint and one beginning go to one worker, while that is not much the busiest."""
+        if not (ready := [worker for worker in self._workers if worker.ready]):
+            return
+        request, worker = ticket.request, min(ready, key=lambda worker: len(worker.requests))
+        if ready[1:]:
+            prompt = request.prompt if isinstance(request, Generate) else ""
+            beginning = (prompt if isinstance(prompt, str) else prompt[0]["content"])[:_AFFINITY_CHARACTERS]
+            usual = self._workers[hash((request.tenant, request.constraint or beginning)) % len(self._workers)]
+            worker = usual if usual.ready and len(usual.requests) <= len(worker.requests) + _AFFINITY_SLACK else worker
+        ticket.worker, ticket.attempts = worker, ticket.attempts + 1
+        worker.requests.add(request.id)
+        worker.send(request)
 
     def _deliver(self, reply: Reply) -> None:
-        if (replies := self._replies.get(reply.id)) is not None:
-            replies.put_nowait(reply)
-            if not isinstance(reply, Delta):
-                del self._replies[reply.id]
+        if (ticket := self._tickets.get(reply.id)) is None or ticket.ended:
+            return
+        ticket.replies.put_nowait(reply)
+        if isinstance(reply, Delta):
+            ticket.has_streamed = True
+            return
+        if ticket.worker:
+            ticket.worker.requests.discard(reply.id)
+        ticket.worker, ticket.ended = None, True
+        if isinstance(reply, Done):
+            self._metrics.record(reply, time.monotonic() - ticket.started)
+
+    def _changed(self, worker: Worker) -> None:
+        for request_id in [] if worker.ready else list(worker.requests):
+            ticket = self._tickets[request_id]
+            if ticket.has_streamed:
+                self._deliver(Failed(request_id, "worker_died", "the worker stopped in the middle of this answer"))
+            elif ticket.attempts > 1:
+                self._deliver(Failed(request_id, "worker_died_twice", "two workers stopped while running this request"))
+            worker.requests.discard(request_id)
+            ticket.worker = None
+        for ticket in self._tickets.values():
+            if not ticket.ended and ticket.worker is None:
+                self._dispatch(ticket)
+        if self._on_ready and worker.ready and all(other.ready for other in self._workers):
+            self._on_ready(worker.ready)
+            self._on_ready = None
 
     async def run(self, on_ready: Callable[[Ready], None]) -> str:
-        """Keep a worker running until cancelled. If one cannot start, return why."""
-        while (reason := await self._run_worker(on_ready)) is None:
-            _log.error("The worker died, and is being started again")
-        return reason
-
-    async def _run_worker(self, on_ready: Callable[[Ready], None]) -> str | None:
-        process, connection = spawn("models.worker")
-        reader, writer = await asyncio.open_connection(sock=connection)
-        writer.write(frame(self._settings))
-        self._commands = asyncio.Queue()
-        feeding = asyncio.create_task(self._feed(writer))
-        decoder = msgspec.msgpack.Decoder(list[Event])
+        """Keep the workers running until cancelled, calling `on_ready` once. If one cannot start, return why."""
+        self._on_ready = on_ready
+        tasks = [asyncio.create_task(worker.run(self._deliver, self._changed)) for worker in self._workers]
         try:
-            while True:
-                (length,) = FRAME_LENGTH.unpack(await reader.readexactly(FRAME_LENGTH.size))
-                for event in decoder.decode(await reader.readexactly(length)):
-                    if isinstance(event, Fatal):
-                        return event.message
-                    if isinstance(event, Ready):
-                        self.ready = event
-                        on_ready(event)
-                    elif isinstance(event, Load):
-                        self.load = event
-                    else:
-                        self._deliver(event)
-        except (asyncio.IncompleteReadError, ConnectionError):
-            status = await asyncio.to_thread(process.wait)
-            return None if self.ready else f"the worker died while loading the model (status {status})"
+            return await next(asyncio.as_completed(tasks))
         finally:
-            self.ready, self.load = None, Load()
-            for request_id in list(self._replies):
-                self._deliver(Failed(request_id, "worker_died", "the worker stopped before it finished this request"))
-            feeding.cancel()
-            writer.close()
-            process.kill()  # it holds nothing to save, and its sandboxes end when it does
-            process.wait()
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
 
-    async def _feed(self, writer: asyncio.StreamWriter) -> None:
-        while True:
-            batch = [await self._commands.get()]
-            batch += [self._commands.get_nowait() for _ in range(self._commands.qsize())]
-            writer.write(frame(batch))
-            await writer.drain()
+    def stop_all(self) -> None:
+        for request_id in list(self._tickets):
+            self._cancel(Failed(request_id, "shutting_down", "the server stopped before this answer was complete"))

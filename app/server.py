@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-import logging
+import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -16,6 +16,7 @@ from app.endpoints import load_endpoint
 from app.errors import ApiError
 from app.service import Service
 from app.settings import Settings
+from models.logs import start_logging
 from models.messages import Ready
 
 _EXAMPLE = {
@@ -28,9 +29,21 @@ _EXAMPLE = {
 }
 
 
+class _DrainingServer(uvicorn.Server):
+    """At its own deadline uvicorn cuts connections. Just before, whatever still runs gets a proper error."""
+
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self._service = service
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().call_later(self._service.settings.drain_seconds, self._service.queue.stop_all)
+        await super().shutdown(sockets)
+
+
 def serve(settings: Settings) -> None:
     """Run until a signal stops it."""
-    logging.basicConfig(format="%(message)s")
+    start_logging()
     service = Service(settings)
     endpoints = list(map(load_endpoint, settings.endpoints))
     failures: list[str] = []
@@ -68,9 +81,16 @@ def serve(settings: Settings) -> None:
 
     app = create_app(service, endpoints, [lifespan])
     config = uvicorn.Config(
-        app, settings.host, settings.port, log_level="warning", timeout_keep_alive=75, timeout_graceful_shutdown=30
+        app,
+        settings.host,
+        settings.port,
+        log_level="warning",
+        log_config=None,
+        lifespan="on",
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=int(settings.drain_seconds) + 2,
     )
-    listener, server = config.bind_socket(), uvicorn.Server(config)
+    listener, server = config.bind_socket(), _DrainingServer(config, service)
     server.run([listener])
     if failures:
         raise click.ClickException(failures[0])

@@ -1,18 +1,23 @@
 """Takes a route's request through the queue, and gives back its replies."""
 
 import asyncio
+import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any, cast
 
+import click
 from litestar import Request
 from msgspec.structs import replace
 
 from app.errors import ApiError
+from app.metrics import Metrics
 from app.queue import RequestQueue
 from app.settings import Settings
+from app.tracing import TRACE, Trace
 from grammars.constraint import Constraint
-from models.messages import Check, Checked, Delta, Done, Failed, Generate, Reply, TemplateHabits
+from models.messages import Check, Checked, Delta, Done, Failed, Generate, Ready, Reply, TemplateHabits
 
 HttpRequest = Request[Any, Any, Any]
 
@@ -20,13 +25,32 @@ HttpRequest = Request[Any, Any, Any]
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.queue = RequestQueue(settings.worker, settings.max_queue)
+        self.metrics = Metrics()
+        self.queue = RequestQueue(settings, self.metrics)
         self._watchers: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Start the workers and wait until they are ready, for a caller with no HTTP server of its own."""
+        ready: asyncio.Future[Ready] = asyncio.get_running_loop().create_future()
+        workers = asyncio.create_task(self.queue.run(ready.set_result))
+        try:
+            await asyncio.wait([ready, workers], return_when=asyncio.FIRST_COMPLETED)
+            if workers.done():
+                raise click.ClickException(workers.result())
+            yield
+        finally:
+            workers.cancel()
+            await asyncio.wait([workers])
 
     def _submit(self, http: HttpRequest | None, request: Generate | Check) -> Callable[[], Awaitable[Reply]]:
         """Litestar neither cancels a handler nor closes a stream when the client leaves, so a task watches for that."""
-        next_reply = self.queue.submit(request)
-
+        trace = TRACE.get(None) or Trace()
+        if not trace.admitted:  # the later parts of an answer are never turned away
+            self.queue.admit(trace.tenant)
+            trace.admitted = True
+        request = replace(request, id=f"{trace.id}-{uuid.uuid4().hex[:12]}", tenant=trace.tenant)
+        next_reply = self.queue.submit(request, trace.started + self.settings.request_timeout - time.monotonic())
         if http is None:
             return next_reply
 
@@ -46,13 +70,13 @@ class Service:
         self, http: HttpRequest | None, constraint: Constraint, texts: list[str], field: str | None
     ) -> Checked:
         """`field` is the one to blame for a fault in the constraint."""
-        reply = await self._submit(http, Check(uuid.uuid4().hex, constraint, texts))()
+        reply = await self._submit(http, Check("", constraint, texts))()
         if isinstance(reply, Failed):
             raise ApiError.of(reply, field)
         return cast(Checked, reply)
 
     async def generate(self, http: HttpRequest, request: Generate, field: str | None) -> AsyncIterator[Delta | Done]:
-        next_reply = self._submit(http, replace(request, id=uuid.uuid4().hex))
+        next_reply = self._submit(http, request)
         while isinstance(reply := await next_reply(), Delta):
             yield reply
         if isinstance(reply, Failed):

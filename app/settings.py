@@ -16,6 +16,9 @@ class Settings:
     allowed_hosts: tuple[str, ...]
     endpoints: tuple[str, ...]
     max_queue: int
+    request_timeout: float
+    hang_seconds: float
+    drain_seconds: float
     max_body_bytes: int
     describe_schema: bool | None  # None leaves each route its own default
     extra_keys: bool

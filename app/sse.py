@@ -1,11 +1,15 @@
 """Server-sent events."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 
 import msgspec
 from litestar.response import Stream
 
 from app.errors import ApiError
+from app.tracing import TRACE
+
+KEEP_ALIVE_SECONDS = 10.0
 
 
 def event(data: object, name: str | None = None) -> bytes:
@@ -15,16 +19,27 @@ def event(data: object, name: str | None = None) -> bytes:
 
 
 async def event_stream(events: AsyncIterator[bytes], on_error: Callable[[ApiError], bytes]) -> Stream:
-    """Wait for the first event, so that an early refusal is still an HTTP error."""
-    first = await anext(events)
+    """Wait a while for the first event, so that an early refusal is still an HTTP error."""
+    upcoming = asyncio.ensure_future(anext(events, None))
+    if (await asyncio.wait([upcoming], timeout=KEEP_ALIVE_SECONDS))[0]:
+        upcoming.result()
 
-    async def all_events() -> AsyncIterator[bytes]:
-        yield first
+    async def all_events(upcoming: asyncio.Future[bytes | None]) -> AsyncIterator[bytes]:
         try:
-            async for later in events:
-                yield later
+            while True:
+                if not (await asyncio.wait([upcoming], timeout=KEEP_ALIVE_SECONDS))[0]:
+                    yield b": keep-alive\n\n"
+                elif (data := upcoming.result()) is None:
+                    return
+                else:
+                    yield data
+                    upcoming = asyncio.ensure_future(anext(events, None))
         except ApiError as error:
+            trace.error = error.code
             yield on_error(error)
+        finally:
+            upcoming.cancel()
 
+    trace = TRACE.get()
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return Stream(all_events(), media_type="text/event-stream", headers=headers, status_code=200)
+    return Stream(all_events(upcoming), media_type="text/event-stream", headers=headers, status_code=200)

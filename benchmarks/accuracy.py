@@ -45,7 +45,8 @@ for label, chosen in (("0.9 or more", confidence >= 0.9), ("under 0.5", confiden
 
 questions = [
     (
-        f"{row['messages'][-1]['content']}\nWhat is the {key.replace('_', ' ')}? Answer with one of: {', '.join(choices)}.",
+        f"{row['messages'][-1]['content']}\n"
+        f"What is the {key.replace('_', ' ')}? Answer with one of: {', '.join(choices)}.",
         choices,
         gold,
     )

@@ -13,6 +13,8 @@ from grammars.guide import Compiled
 from grammars.sandbox import MOST_PROCESSES, Sandbox
 from grammars.vocabulary import Vocabulary
 
+_Key = tuple[Constraint, int]
+
 
 class Entry(NamedTuple):
     blueprint: Blueprint
@@ -26,23 +28,25 @@ class GrammarCache:
         self._threads = ThreadPoolExecutor(MOST_PROCESSES, "compile")
         self._engine = cache(partial(load_engine, vocabulary=vocabulary))
         self._engine_lock, self._lock = threading.Lock(), threading.Lock()
-        self._entries: OrderedDict[Constraint, Future[Entry]] = OrderedDict()
-        self._sizes: dict[Constraint, int] = {}
+        self._entries: OrderedDict[_Key, Future[Entry]] = OrderedDict()
+        self._sizes: dict[_Key, int] = {}
         self.bytes_used = 0
         self._threads.submit(self._sandbox.warm)
 
-    def get(self, constraint: Constraint) -> Future[Entry]:
-        """Callers who ask while it is still compiling share the one future."""
+    def get(self, constraint: Constraint, tenant: int = 0) -> Future[Entry]:
+        """Callers who ask while it is still compiling share the one future. Tenants share no entry."""
+        key = constraint, tenant
         with self._lock:
-            if constraint not in self._entries:
-                self._entries[constraint] = self._threads.submit(self._compile, constraint)
-            self._entries.move_to_end(constraint)
-            return self._entries[constraint]
+            if key not in self._entries:
+                self._entries[key] = self._threads.submit(self._compile, key)
+            self._entries.move_to_end(key)
+            return self._entries[key]
 
     def check(self, entry: Entry, texts: list[str]) -> Future[list[bool]]:
         return self._threads.submit(lambda: self._sandbox.run(Compiler.check, entry.blueprint, texts) if texts else [])
 
-    def _compile(self, constraint: Constraint) -> Entry:
+    def _compile(self, key: _Key) -> Entry:
+        constraint, _ = key
         try:
             blueprint = self._sandbox.run(Compiler.compile, constraint)
             with self._engine_lock:
@@ -50,11 +54,11 @@ class GrammarCache:
             compiled = blueprint.load(engine)
         except BaseException:
             with self._lock:
-                del self._entries[constraint]
+                del self._entries[key]
             raise
         with self._lock:
-            self._sizes[constraint] = compiled.size + len(constraint.source)
-            self.bytes_used += self._sizes[constraint]
+            self._sizes[key] = compiled.size + len(constraint.source)
+            self.bytes_used += self._sizes[key]
             while self.bytes_used > self._most_bytes:
                 oldest = next(known for known in self._entries if known in self._sizes)
                 del self._entries[oldest]

@@ -5,6 +5,7 @@ the constraint's own spelling, from what earlier texts did at the same place in 
 output. How often each kind comes true is learned as the server runs.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -31,6 +32,9 @@ class _Guess(NamedTuple):
     prior: float
 
 
+_Records = dict[Hashable, list[float]]  # hits and tries, by kind of guess
+
+
 class Draft(NamedTuple):
     """`guesses` and `cursors` are for the position before each token, and for the one after the last."""
 
@@ -43,7 +47,7 @@ class Drafter:
     def __init__(self, vocabulary: Vocabulary, pass_rows: float) -> None:
         """`pass_rows` is the fixed cost of a forward pass, as a number of rows."""
         self._vocabulary, self._pass_rows = vocabulary, pass_rows
-        self._records: dict[Hashable, list[float]] = {}
+        self._records: defaultdict[int, _Records] = defaultdict(dict)  # by tenant
         self._tokens_per_turn, self._rows_per_turn = 2.0, 2.0
 
     def threshold(self, sequences: int) -> float:
@@ -55,7 +59,7 @@ class Drafter:
         self._tokens_per_turn += (tokens - self._tokens_per_turn) / 64
         self._rows_per_turn += (rows - self._rows_per_turn) / 64
 
-    def draft(self, guide: Guide, prompt: bytes, threshold: float, most: int) -> Draft:
+    def draft(self, guide: Guide, tenant: int, prompt: bytes, threshold: float, most: int) -> Draft:
         draft = Draft([], [guide.cursor], [])
         habits = guide.compiled.habits if guide.compiled else {}
         context = bytearray(prompt) + guide.text
@@ -64,7 +68,7 @@ class Drafter:
         while True:
             cursor = draft.cursors[-1]
             habit = habits.get(self._place(cursor))
-            ranked = self._rank(cursor, habit, context)
+            ranked = self._rank(cursor, habit, context, self._records[tenant])
             draft.guesses.append([guess for _, guess in ranked if guess.kind])
             for likelihood, guess in ranked:
                 data = self._vocabulary.tokens[guess.token]
@@ -81,11 +85,11 @@ class Drafter:
             draft.tokens.append(guess.token)
             draft.cursors.append(after)
 
-    def learn(self, guide: Guide, before: Cursor, guesses: list[_Guess]) -> None:
+    def learn(self, guide: Guide, tenant: int, before: Cursor, guesses: list[_Guess]) -> None:
         """Note the token that the guide has just taken at `before`."""
         token = guide.tokens[-1]
         for guess in guesses:
-            record = self._records.setdefault(guess.kind, [0.0, 0.0])
+            record = self._records[tenant].setdefault(guess.kind, [0.0, 0.0])
             record[0] += guess.token == token
             record[1] += 1
             if record[1] >= _MEMORY:
@@ -105,7 +109,9 @@ class Drafter:
         place = cursor.place
         return place if place is None or not cursor.value_bytes else (place,)
 
-    def _rank(self, cursor: Cursor, habit: dict[int, int] | None, context: bytearray) -> list[tuple[float, _Guess]]:
+    def _rank(
+        self, cursor: Cursor, habit: dict[int, int] | None, context: bytearray, records: _Records
+    ) -> list[tuple[float, _Guess]]:
         written = cursor.value_bytes
         usual, share, seen = None, 0.0, 0
         if habit and (usual := max((t for t in habit if t != _FREE_TEXT), key=habit.__getitem__, default=None)):
@@ -129,10 +135,11 @@ class Drafter:
                 guesses.append(_Guess(spelled, ("spelled", kind, usual is None, spelled == copied), prior))
             if copied is not None and copied not in (usual, spelled):
                 guesses.append(_Guess(copied, ("repeat", kind, usual is None, source[0]), 0.3))
-        return sorted(((self._likelihood(guess), guess) for guess in guesses), key=lambda pair: -pair[0])
+        return sorted(((self._likelihood(guess, records), guess) for guess in guesses), key=lambda pair: -pair[0])
 
-    def _likelihood(self, guess: _Guess) -> float:
-        hits, tries = self._records.get(guess.kind, (0.0, 0.0))
+    @staticmethod
+    def _likelihood(guess: _Guess, records: _Records) -> float:
+        hits, tries = records.get(guess.kind, (0.0, 0.0))
         return (hits + guess.prior) / (tries + 1)
 
     def _spelled(self, cursor: Cursor) -> tuple[str, int | None]:

@@ -1,11 +1,12 @@
 """One request while it is being generated, and the events that it gives."""
 
 import codecs
+import time
 from dataclasses import dataclass, field
 
 from grammars.guide import Guide
 from models.errors import RequestError
-from models.messages import Delta, Done, Generate, TokenScore, Usage
+from models.messages import Delta, Done, Effort, Generate, TokenScore, Usage
 from models.sampling import Sampler
 from models.scheduler import Sequence
 from models.scores import Scorer
@@ -22,6 +23,8 @@ class Generation(Sequence):
     sampler: Sampler
     scorer: Scorer | None = None
     forced: list[int] | None = None  # with an end token
+    arrived: float = field(default_factory=time.monotonic)
+    effort: Effort = field(default_factory=Effort)
     constraint_seconds: float = 0.0
     _stop: tuple[int, str] | None = None  # where a stop string begins, and which
     _decoder: codecs.IncrementalDecoder = field(default_factory=lambda: _Utf8Decoder(errors="replace"))
@@ -84,6 +87,7 @@ class Generation(Sequence):
             engine=guide.compiled.engine if guide.compiled else None,
             usage=Usage(self.prompt_length, self.cached_tokens or 0, len(guide.tokens) + guide.chose_to_end),
             closed=guide.closed_pointers(),
+            effort=self.effort,
             stopped_by=self._stop[1] if self._stop else None,
             scores=self._scores(0, len(guide.tokens) + bool(self.forced)),
             confidence=self.scorer.confidence(guide) if self.scorer else None,

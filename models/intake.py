@@ -1,5 +1,6 @@
 """Gets requests ready for the step loop: tokenising and compiling happen here, on other threads."""
 
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
@@ -11,7 +12,7 @@ from grammars.guide import Compiled, Guide
 from grammars.vocabulary import Vocabulary
 from models.errors import RequestError, failure
 from models.generation import Generation
-from models.messages import Abort, Check, Checked, Command, Event, Generate, Sampling
+from models.messages import Abort, Check, Checked, Command, Effort, Event, Generate, Sampling
 from models.prompts import Prompter
 from models.sampling import BAN, Sampler
 from models.scores import Scorer
@@ -59,19 +60,26 @@ class Intake:
 
     def _begin(self, request: Generate | Check) -> None:
         if isinstance(request, Check):
-            self._then(request.id, self._grammars.get(request.constraint), partial(self._check, request))
+            self._then(
+                request.id, self._grammars.get(request.constraint, request.tenant), partial(self._check, request)
+            )
             return
         if outside := [token for token in request.sampling.logit_bias if not 0 <= token < self._vocabulary.size]:
             message = f"token {outside[0]} is not in the vocabulary, which has {self._vocabulary.size:,} tokens"
             raise RequestError("invalid_request", message, "logit_bias")
-        prompt = self._prompter.tokens(request)
+        arrived, prompt = time.monotonic(), self._prompter.tokens(request)
         if request.constraint is None:
-            self._start(request, prompt, None)
+            self._start(request, prompt, None, arrived, Effort())
         else:
-            compiling = self._grammars.get(request.constraint)
-            self._then(request.id, compiling, lambda entry: self._start(request, prompt, entry.compiled))
+            compiling = self._grammars.get(request.constraint, request.tenant)
+            effort = Effort(grammar_was_cached=compiling.done())
+            self._then(
+                request.id, compiling, lambda found: self._start(request, prompt, found.compiled, arrived, effort)
+            )
 
-    def _start(self, request: Generate, prompt: list[int], compiled: Compiled | None) -> None:
+    def _start(
+        self, request: Generate, prompt: list[int], compiled: Compiled | None, arrived: float, effort: Effort
+    ) -> None:
         vocabulary, sampling = self._vocabulary, request.sampling
         room = self._prompter.context - len(prompt)
         budget, forced = min(request.max_tokens or room, room), None
@@ -83,7 +91,10 @@ class Intake:
         banned = frozenset(token for token, bias in sampling.logit_bias.items() if bias <= BAN)
         generation = Generation(
             tokens=prompt.copy(),
+            tenant=request.tenant,
             request=request,
+            arrived=arrived,
+            effort=effort,
             prompt_length=len(prompt),
             prompt_bytes=b"".join(vocabulary.tokens[token] or b"\0" for token in prompt),
             guide=Guide(

@@ -41,7 +41,7 @@ class LoadedModel:
 def load(settings: WorkerSettings) -> LoadedModel:
     device = hardware.pick_device(settings.device)
     dtype = hardware.pick_dtype(settings.dtype, device)
-    threads = settings.threads or hardware.usable_cores()
+    threads = settings.threads or max(hardware.usable_cores() // settings.workers, 1)
     torch.set_num_threads(threads)
     dtype_name = str(dtype).removeprefix("torch.")
     _log.info("Loading %s on %s in %s", settings.model, device, dtype_name)

@@ -31,6 +31,7 @@ class WorkerSettings(msgspec.Struct, frozen=True):
     engine: EngineName | None = None
     drafts: bool = True
     threads: int | None = None
+    workers: int = 1  # that share the machine's cores
 
 
 class Sampling(msgspec.Struct, frozen=True):
@@ -56,6 +57,7 @@ class Generate(msgspec.Struct, tag=True):
     max_tokens: int | None = None
     on_length: Literal["error", "close"] = "error"
     stream: bool = False
+    tenant: int = 0  # requests of different tenants share nothing that is cached or learned
     template_options: dict[str, Any] = {}
     prefill: str = ""  # the answer so far, which goes after the prompt
     up_to_context: bool = False  # lower `max_tokens` to what room there is, rather than refuse
@@ -70,6 +72,7 @@ class Check(msgspec.Struct, tag=True):
     id: str
     constraint: Constraint
     texts: list[str]
+    tenant: int = 0
 
 
 class Abort(msgspec.Struct, tag=True):
@@ -123,6 +126,13 @@ class Usage(msgspec.Struct):
     completion_tokens: int
 
 
+class Effort(msgspec.Struct):
+    first_token_seconds: float = 0.0
+    drafted: int = 0
+    accepted: int = 0
+    grammar_was_cached: bool = False
+
+
 class Done(msgspec.Struct, tag=True):
     id: str
     text: str
@@ -130,6 +140,7 @@ class Done(msgspec.Struct, tag=True):
     engine: EngineName | None
     usage: Usage
     closed: list[str]
+    effort: Effort
     stopped_by: str | None = None
     scores: list[TokenScore] = []
     confidence: dict[str, float] | None = None

@@ -34,7 +34,7 @@ class PagePool:
         self.size = size
         self._users = [0] * size
         self._idle = OrderedDict.fromkeys(range(size))  # next to be taken first
-        # For the digest of some whole pages, the contents of the pages that follow them, sorted.
+        # For the digest of a tenant and some whole pages, the contents of the pages that follow them, sorted.
         self._following: dict[bytes, list[tuple[bytes, int]]] = {}
         self._entries: dict[int, tuple[bytes, bytes]] = {}
 
@@ -42,8 +42,8 @@ class PagePool:
     def in_use(self) -> int:
         return self.size - len(self._idle)
 
-    def find(self, tokens: list[int]) -> Prefix:
-        data, earlier = array("I", tokens).tobytes(), b""
+    def find(self, tokens: list[int], tenant: int = 0) -> Prefix:
+        data, earlier = array("I", tokens).tobytes(), b"%d" % tenant
         pages: list[int] = []
         for start in range(0, len(data), _PAGE_BYTES):
             content = data[start : start + _PAGE_BYTES]
@@ -88,9 +88,9 @@ class PagePool:
             table.append(page)
         return True
 
-    def remember(self, table: list[int], tokens: list[int]) -> None:
+    def remember(self, table: list[int], tokens: list[int], tenant: int = 0) -> None:
         """Offer the pages for reuse. The places of `tokens` in them must not be written again."""
-        data, earlier = array("I", tokens).tobytes(), b""
+        data, earlier = array("I", tokens).tobytes(), b"%d" % tenant
         for page, start in zip(table, range(0, len(data), _PAGE_BYTES), strict=False):
             content = data[start : start + _PAGE_BYTES]
             if self._entries.get(page) != (earlier, content):

@@ -1,10 +1,10 @@
 """Decides which tokens of which sequences go into each forward pass."""
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from models.pages import PagePool
+from models.pages import PagePool, Prefix
 
 _WORTH_WAITING_FOR = 32  # tokens of a prefix that another sequence is computing
 
@@ -12,6 +12,7 @@ _WORTH_WAITING_FOR = 32  # tokens of a prefix that another sequence is computing
 @dataclass(eq=False)
 class Sequence:
     tokens: list[int]  # the prompt, then the output
+    tenant: int = 0
     computed: int = 0  # tokens whose keys and values are in the cache
     cached_tokens: int | None = None  # of the prompt, when it was first admitted
     pages: list[int] = field(default_factory=list)
@@ -32,48 +33,72 @@ class Scheduler(Generic[S]):
         self.running: list[S] = []  # oldest first
 
     def admit(self) -> list[tuple[int, int]]:
-        """Start waiting sequences. Return the pages that must be copied before the next pass, in order."""
-        copies = []
-        while self.waiting and len(self.running) < self._most_running:
-            prefilling = [other for other in self.running if other.pending > 1]
-            if sum(min(other.pending, self._prefill_rows // 2) for other in prefilling) >= self._prefill_rows:
-                break
-            sequence = self.waiting[0]
-            prefix = self.pool.find(sequence.tokens[:-1])  # the last token must run, for its logits
-            ahead = sequence.tokens[: prefix.length + _WORTH_WAITING_FOR]
-            if any(other.computed < len(ahead) and other.tokens[: len(ahead)] == ahead for other in prefilling):
-                break
-            if not (pages := self.pool.claim(prefix, len(sequence.tokens))):
-                break
-            if prefix.partial_page is not None:
-                copies.append((prefix.partial_page, pages[len(prefix.pages)]))
-            sequence.pages, sequence.computed = pages, prefix.length
-            if sequence.cached_tokens is None:
-                sequence.cached_tokens = prefix.length
-            self.running.append(self.waiting.popleft())
+        """Start waiting sequences. Return the pages that must be copied before the next pass, in order.
+
+        The tenant with the fewest running goes first, and may take the place of one that has many more.
+        """
+        copies: list[tuple[int, int]] = []
+        served_enough: set[int] = set()
+        while heads := {s.tenant: s for s in reversed(self.waiting) if s.tenant not in served_enough}:
+            counts = Counter(other.tenant for other in self.running)
+            sequence = heads[min(heads, key=counts.__getitem__)]
+            prefix = self._prefix_if_due(sequence)
+            if (
+                prefix
+                and len(self.running) < self._most_running
+                and (pages := self.pool.claim(prefix, len(sequence.tokens)))
+            ):
+                if prefix.partial_page is not None:
+                    copies.append((prefix.partial_page, pages[len(prefix.pages)]))
+                sequence.pages, sequence.computed = pages, prefix.length
+                if sequence.cached_tokens is None:
+                    sequence.cached_tokens = prefix.length
+                self.waiting.remove(sequence)
+                self.running.append(sequence)
+            elif prefix and max(counts.values(), default=0) > counts[sequence.tenant] + 1:
+                served_enough.add(self._preempt().tenant)
+            else:
+                served_enough.add(sequence.tenant)
         return copies
 
+    def _prefix_if_due(self, sequence: S) -> Prefix | None:
+        """Return None while its tenant's other prompts fill a pass, or compute what this one can reuse."""
+        prefilling = [other for other in self.running if other.pending > 1 and other.tenant == sequence.tenant]
+        if sum(min(other.pending, self._prefill_rows // 2) for other in prefilling) >= self._prefill_rows:
+            return None
+        prefix = self.pool.find(sequence.tokens[:-1], sequence.tenant)  # the last token must run, for its logits
+        ahead = sequence.tokens[: prefix.length + _WORTH_WAITING_FOR]
+        underway = any(other.computed < len(ahead) and other.tokens[: len(ahead)] == ahead for other in prefilling)
+        return None if underway else prefix
+
+    def _preempt(self) -> S:
+        """Restart the youngest sequence of the tenant that has the most."""
+        counts = Counter(sequence.tenant for sequence in self.running)
+        self.restart(victim := max(reversed(self.running), key=lambda sequence: counts[sequence.tenant]))
+        return victim
+
     def plan(self) -> dict[S, int]:
-        """Return how many pending tokens of each sequence to run. The youngest make way if the cache is full."""
-        for sequence in self.running:  # may shrink from the end
-            while not self.pool.grow(sequence.pages, len(sequence.tokens)):
-                self.restart(youngest := self.running[-1])
-                if youngest is sequence:
-                    break
-        counts = dict.fromkeys(self.running, 0)
-        rows = self._prefill_rows
-        for share in (self._prefill_rows // 2, self._prefill_rows):  # a long prompt leaves room for short ones
-            for sequence in self.running:
-                more = min(sequence.pending - counts[sequence], share, rows if sequence.pending > 1 else 1)
+        """Return how many pending tokens of each sequence to run. Some make way if the cache is full."""
+        for sequence in self.running.copy():
+            while sequence.pages and not self.pool.grow(sequence.pages, len(sequence.tokens)):
+                self._preempt()
+        counts = {sequence: int(sequence.pending == 1) for sequence in self.running}
+        prompts = [sequence for sequence in self.running if sequence.pending > 1]
+        # Each tenant's oldest prompt goes first, and a long one leaves room for the others.
+        places = {s: sum(other.tenant == s.tenant for other in prompts[:index]) for index, s in enumerate(prompts)}
+        rows, tenants = self._prefill_rows, len({sequence.tenant for sequence in prompts})
+        for share in (max(rows // max(tenants, 2), 1), rows):
+            for sequence in sorted(prompts, key=places.__getitem__):
+                more = min(sequence.pending - counts[sequence], share, rows)
                 counts[sequence] += more
-                rows -= more * (sequence.pending > 1)
+                rows -= more
         return {sequence: count for sequence, count in counts.items() if count}
 
     def advance(self, sequence: S, count: int) -> None:
         """Record that a pass has run `count` pending tokens."""
         sequence.computed += count
         if count > 1:
-            self.pool.remember(sequence.pages, sequence.tokens[: sequence.computed])
+            self.pool.remember(sequence.pages, sequence.tokens[: sequence.computed], sequence.tenant)
 
     def restart(self, sequence: S) -> None:
         """Take a sequence's pages away. It is the next to be admitted, and finds in the cache what is left of them."""
@@ -85,6 +110,6 @@ class Scheduler(Generic[S]):
             self.waiting.remove(sequence)
             return
         self.running.remove(sequence)
-        self.pool.remember(sequence.pages, sequence.tokens[: sequence.computed])
+        self.pool.remember(sequence.pages, sequence.tokens[: sequence.computed], sequence.tenant)
         self.pool.release(sequence.pages)
         sequence.computed = 0

@@ -98,7 +98,7 @@ class Stepper:
             tokens = generation.forced[len(guide.tokens) : -1][:most]
             draft = Draft(tokens, [guide.cursor] * (len(tokens) + 1), [[]] * (len(tokens) + 1))
         elif self._drafter:
-            draft = self._drafter.draft(guide, generation.prompt_bytes, threshold, most)
+            draft = self._drafter.draft(guide, generation.tenant, generation.prompt_bytes, threshold, most)
         return (
             draft
             if self._scheduler.pool.grow(generation.pages, len(generation.tokens) + len(draft.tokens))
@@ -131,15 +131,19 @@ class Stepper:
                 break
             generation.take_latest()
             if drafter:
-                drafter.learn(guide, before, draft.guesses[index])
+                drafter.learn(guide, generation.tenant, before, draft.guesses[index])
             if guide.tokens[-1] != drafted or generation.over:
                 break
             generation.computed += 1
+        generation.effort.drafted += len(draft.tokens)
+        generation.effort.accepted += index
         if drafter:
             drafter.record_turn(index + 1, len(draft.cursors))
 
     def _report(self, generation: Generation) -> None:
         guide = generation.guide
+        effort = generation.effort
+        effort.first_token_seconds = effort.first_token_seconds or time.monotonic() - generation.arrived
         done = generation.result() if generation.over else None
         if generation.request.stream and (delta := generation.delta()):
             self._events.append(delta)

@@ -1,16 +1,19 @@
 """The worker process. It ends when the HTTP process closes their socket."""
 
 import gc
-import logging
 import os
 import socket
+import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
+from queue import Empty
 from typing import Any
 
 import msgspec
 import numpy as np
+from transformers.utils.logging import disable_progress_bar
 
 from grammars.cache import GrammarCache
 from grammars.processes import connect_to_parent
@@ -19,6 +22,7 @@ from models.errors import StartError
 from models.generation import Generation
 from models.intake import Intake
 from models.loading import load
+from models.logs import start_logging
 from models.messages import FRAME_LENGTH, Abort, Command, Event, Fatal, Load, WorkerSettings, frame
 from models.noise import noisy
 from models.pages import PagePool
@@ -26,6 +30,7 @@ from models.prompts import Prompter
 from models.scheduler import Scheduler
 from models.stepper import Stepper
 
+_HEARTBEAT_SECONDS = 0.5
 _PREFILL_ROWS = {"cpu": 128}
 _ACCELERATOR_PREFILL_ROWS = 2048
 
@@ -49,8 +54,9 @@ class _Parent:
 def main() -> None:
     parent = _Parent(connect_to_parent())
     settings: WorkerSettings = next(parent.frames(WorkerSettings))
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("castwell").setLevel(logging.INFO)
+    start_logging()
+    if not sys.stderr.isatty():
+        disable_progress_bar()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     try:
         model = load(settings)
@@ -86,20 +92,21 @@ def main() -> None:
 
 
 def _generate(stepper: Stepper, intake: Intake, parent: _Parent) -> None:
-    reported = Load()
+    reported, reported_at = Load(), 0.0
     while True:
-        waited = False
-        while not intake.ready.empty() or (stepper.idle and not waited):
-            arrival, waited = intake.ready.get(), True
-            if arrival is None:
-                return
-            if isinstance(arrival, Abort):
-                stepper.remove(arrival.id)
-            elif intake.wanted(arrival.request.id):
-                stepper.add(arrival)
+        with suppress(Empty):
+            wait = _HEARTBEAT_SECONDS * stepper.idle
+            while arrival := intake.ready.get(timeout=wait):
+                wait = 0
+                if isinstance(arrival, Abort):
+                    stepper.remove(arrival.id)
+                elif intake.wanted(arrival.request.id):
+                    stepper.add(arrival)
+            return
         events = stepper.step()
-        if (load := stepper.load()) != reported:
-            events.insert(0, reported := load)
+        if (load := stepper.load()) != reported or time.monotonic() - reported_at > _HEARTBEAT_SECONDS:
+            reported, reported_at = load, time.monotonic()
+            events.insert(0, load)
         if events:
             parent.send(events)
 

@@ -1,11 +1,8 @@
 """Ways to reach a server. Each gives a function that makes a client: a shared pool is slow with many connections."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from typing import Any, cast
+from contextlib import asynccontextmanager
 
-import click
 import httpx
 
 from app.settings import Settings
@@ -26,15 +23,6 @@ async def local(settings: Settings) -> AsyncIterator[NewClient]:
     from app.application import create_app
     from app.service import Service
 
-    service, ready = Service(settings), asyncio.get_running_loop().create_future()
-    worker = asyncio.create_task(service.queue.run(lambda _: None if ready.done() else ready.set_result(None)))
-    try:
-        await asyncio.wait([ready, worker], return_when=asyncio.FIRST_COMPLETED)
-        if worker.done():
-            raise click.ClickException(worker.result())
-        transport = httpx.ASGITransport(cast(Any, create_app(service)))
+    async with (service := Service(settings)).running():
+        transport = httpx.ASGITransport(create_app(service))
         yield lambda: httpx.AsyncClient(transport=transport, base_url="http://localhost")
-    finally:
-        worker.cancel()
-        with suppress(asyncio.CancelledError):
-            await worker

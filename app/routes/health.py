@@ -1,9 +1,10 @@
-"""`/health`."""
+"""`/health`, `/health/live` and `/metrics`."""
 
 from typing import Any
 
-from litestar import get
+from litestar import Response, Router, get
 from msgspec import to_builtins
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from app.errors import ERROR_RESPONSES, ApiError
 from app.service import Service
@@ -15,6 +16,21 @@ async def health(service: Service) -> dict[str, Any]:
     queue = service.queue
     if queue.ready is None:
         raise ApiError("not_ready", "the model is still loading")
-    facts = to_builtins(queue.ready) | to_builtins(queue.load)
+    facts = to_builtins(queue.ready) | to_builtins(queue.load())
     del facts["type"]  # the tag of the worker's message
     return {"status": "ok", "model": service.settings.served_model_name, **facts}
+
+
+@get("/health/live", opt={"public": True})
+async def live() -> dict[str, str]:
+    """Answer 200 while the HTTP process runs, even if its worker is being replaced."""
+    return {"status": "ok"}
+
+
+@get("/metrics", media_type="text/plain")
+async def metrics(service: Service) -> Response[str]:
+    """Give Prometheus its metrics."""
+    return Response(generate_latest(service.metrics.registry).decode(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+
+router = Router("/", route_handlers=[health, live, metrics])

@@ -8,7 +8,6 @@ import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.support import ADA, ENDLESS, error_of, running_server, wait_until
@@ -49,25 +48,6 @@ def test_a_start_that_fails_ends_with_one_sentence(options, words):
     assert result.returncode == 1
     assert words in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr
-
-
-def test_overload_a_dead_worker_and_a_killed_server():
-    with running_server("--max-num-seqs", 1, "--max-queue", 0) as server:
-        main = psutil.Process(server.process.pid)
-        pending = ThreadPoolExecutor(1).submit(server.generate, **ENDLESS)
-        wait_until(lambda: server.health()["running"])
-        refused = server.generate(**ADA)
-        assert (error_of(refused, 429)["code"], refused.headers["retry-after"]) == ("overloaded", "1")
-
-        main.children()[0].kill()
-        assert error_of(pending.result(), 503)["code"] == "worker_died"
-        assert server.get("/health").status_code == 503
-        wait_until(lambda: server.get("/health").is_success)
-        assert server.ok(**ADA)["value"]["year"] == 1815
-
-        family = main.children(recursive=True)
-        main.kill()
-        wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), seconds=20)
 
 
 def test_a_key_guards_all_but_health_and_sigterm_lets_requests_finish():

@@ -1,0 +1,19 @@
+applications:
+  - name: castwell
+    import_path: app.ray_serve:application
+    route_prefix: /
+    runtime_env:
+      env_vars:
+        CASTWELL_MODEL: Qwen/Qwen3-1.7B
+    deployments:
+      - name: castwell
+        ray_actor_options:
+          num_gpus: 1
+        max_queued_requests: 1024
+        graceful_shutdown_timeout_s: 30
+        autoscaling_config:
+          min_replicas: 1
+          max_replicas: 8
+          target_ongoing_requests: 96
+        request_router_config:
+          request_router_class: ray.serve.experimental.consistent_hash_router.ConsistentHashRouter

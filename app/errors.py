@@ -48,6 +48,8 @@ ERROR_RESPONSES = {
 
 
 class ApiError(Exception):
+    retry_seconds = 1
+
     def __init__(
         self, code: str, message: str, param: str | None = None, text: str | None = None, status: int | None = None
     ) -> None:
@@ -66,7 +68,7 @@ class ApiError(Exception):
 
 def error_response(_: Request[Any, Any, Any], error: Exception) -> Response[Any]:
     api_error = error if isinstance(error, ApiError) else _translated(error)
-    headers = {"Retry-After": "1"} if api_error.status in (429, 503) else {}
+    headers = {"Retry-After": str(api_error.retry_seconds)} if api_error.status in (429, 503) else {}
     if api_error.code in ("worker_died_twice", "deadline_exceeded"):
         headers["X-Should-Retry"] = "false"  # the OpenAI SDK obeys this
     TRACE.get().error = api_error.code

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
@@ -14,6 +15,8 @@ from app.settings import Settings
 from app.workers import Worker
 from models.messages import Abort, Check, Delta, Done, Failed, Generate, Load, Ready, Reply
 
+_LONGEST_RETRY = 10
+_REFUSALS_PER_SECOND_OF_WAIT = 100
 _AFFINITY_CHARACTERS = 64
 _AFFINITY_SLACK = 4  # requests by which a worker may be busier than the idlest, and still get those it has cached
 
@@ -40,6 +43,7 @@ class RequestQueue:
         # A ticket stays until its last reply is read, so that slow readers count against the bound.
         self._tickets: dict[str, _Ticket] = {}
         self._by_tenant: Counter[int] = Counter()
+        self._refusals = deque[float](maxlen=_LONGEST_RETRY * _REFUSALS_PER_SECOND_OF_WAIT)
         self._on_ready: Callable[[Ready], None] | None = None
         metrics.watch(self.load)
 
@@ -60,7 +64,12 @@ class RequestQueue:
             raise ApiError("not_ready", "the model is still loading")
         share = self._capacity / max(len(self._settings.api_keys), 1)
         if len(self._tickets) >= self._capacity and self._by_tenant[tenant] >= share:
-            raise ApiError("overloaded", f"the queue is full, with {self._capacity} requests")
+            # Refusing takes time from answering, so the more callers are refused, the longer each is told to wait.
+            self._refusals.append(now := time.monotonic())
+            recent = len(self._refusals) - bisect_left(self._refusals, now - _LONGEST_RETRY)
+            error = ApiError("overloaded", f"the queue is full, with {self._capacity} requests")
+            error.retry_seconds = min(1 + recent // _REFUSALS_PER_SECOND_OF_WAIT, _LONGEST_RETRY)
+            raise error
 
     def submit(self, request: Generate | Check, seconds: float) -> Callable[[], Awaitable[Reply]]:
         """Return a function that gives the request's next reply. Each but the last is a Delta."""

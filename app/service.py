@@ -17,7 +17,7 @@ from app.queue import RequestQueue
 from app.settings import Settings
 from app.tracing import TRACE, Trace
 from grammars.constraint import Constraint
-from models.messages import Check, Checked, Delta, Done, Failed, Generate, Ready, Reply, TemplateHabits
+from models.messages import Check, Checked, Delta, Done, Failed, Generate, Reply, TemplateHabits
 
 HttpRequest = Request[Any, Any, Any]
 
@@ -32,7 +32,7 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Start the workers and wait until they are ready, for a caller with no HTTP server of its own."""
-        ready: asyncio.Future[Ready] = asyncio.get_running_loop().create_future()
+        ready: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         workers = asyncio.create_task(self.queue.run(ready.set_result))
         try:
             await asyncio.wait([ready, workers], return_when=asyncio.FIRST_COMPLETED)

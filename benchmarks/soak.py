@@ -58,6 +58,7 @@ async def ask(client, body, manner="plain"):
     except TimeoutError:
         return "left" if manner == "leave" else "HANG"
     if reply.status_code != 200:
+        await asyncio.sleep(int(reply.headers.get("retry-after", 0)) * (manner == "patient"))
         return reply.status_code
     events = (
         [(n, json.loads(data)) for n, data in re.findall(r"event: (.*)\ndata: (.*)\n\n", content)]
@@ -86,9 +87,8 @@ async def throughput(url, count, seconds):
     async def work(client):
         await asyncio.sleep(rng.random())
         while time.monotonic() < start + seconds + 2:
-            if (outcome := await ask(client, ordinary())) == 200:
+            if await ask(client, ordinary(), "patient") == 200:
                 finished.append(time.monotonic() - start)
-            await asyncio.sleep(outcome == 429)
 
     await clients(url, count, work)
     return sum(2 <= at < seconds + 2 for at in finished) / seconds
@@ -122,6 +122,8 @@ async def soak(server, requests, kills):
         restarts[-1][1] = time.monotonic()
 
     def memory():
+        """Engines load on first use, so make sure that the same ones are loaded for each reading."""
+        server.post("/grammars/check", json={"grammar": f'root ::= "{rng.random()}" root?'}).raise_for_status()
         total = 0
         for process in [main, *main.children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):

@@ -1,7 +1,7 @@
 """Compiled constraints, the least recently used of which make way when they take too many bytes."""
 
 import threading
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from typing import NamedTuple
@@ -25,25 +25,28 @@ class GrammarCache:
     def __init__(self, vocabulary: Vocabulary, most_bytes: int, only_engine: EngineName | None = None) -> None:
         self._most_bytes = most_bytes
         self._sandbox = Sandbox(vocabulary, only_engine)
-        self._threads = ThreadPoolExecutor(MOST_PROCESSES, "compile")
+        # By tenant, and too few to take every sandbox: one tenant's hostile constraints hold up only its own.
+        self._threads = defaultdict[int, ThreadPoolExecutor](partial(ThreadPoolExecutor, MOST_PROCESSES - 1, "compile"))
         self._engine = cache(partial(load_engine, vocabulary=vocabulary))
         self._engine_lock, self._lock = threading.Lock(), threading.Lock()
         self._entries: OrderedDict[_Key, Future[Entry]] = OrderedDict()
         self._sizes: dict[_Key, int] = {}
         self.bytes_used = 0
-        self._threads.submit(self._sandbox.warm)
+        self._threads[0].submit(self._sandbox.warm)
 
     def get(self, constraint: Constraint, tenant: int = 0) -> Future[Entry]:
         """Callers who ask while it is still compiling share the one future. Tenants share no entry."""
         key = constraint, tenant
         with self._lock:
             if key not in self._entries:
-                self._entries[key] = self._threads.submit(self._compile, key)
+                self._entries[key] = self._threads[tenant].submit(self._compile, key)
             self._entries.move_to_end(key)
             return self._entries[key]
 
-    def check(self, entry: Entry, texts: list[str]) -> Future[list[bool]]:
-        return self._threads.submit(lambda: self._sandbox.run(Compiler.check, entry.blueprint, texts) if texts else [])
+    def check(self, entry: Entry, texts: list[str], tenant: int = 0) -> Future[list[bool]]:
+        return self._threads[tenant].submit(
+            lambda: self._sandbox.run(Compiler.check, entry.blueprint, texts) if texts else []
+        )
 
     def _compile(self, key: _Key) -> Entry:
         constraint, _ = key
@@ -66,5 +69,6 @@ class GrammarCache:
         return Entry(blueprint, compiled)
 
     def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
+        for threads in self._threads.values():
+            threads.shutdown(cancel_futures=True)
         self._sandbox.close()

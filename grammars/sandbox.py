@@ -44,7 +44,7 @@ class _Process:
 
 
 class Sandbox:
-    """Its methods block, and are for up to MOST_PROCESSES threads."""
+    """Its methods block, and any thread may call them."""
 
     def __init__(self, vocabulary: Vocabulary, only_engine: EngineName | None = None) -> None:
         self._vocabulary = vocabulary
@@ -93,6 +93,8 @@ class Sandbox:
 
     def _give_back(self, process: _Process) -> None:
         with self._changed:
+            if self._idle:  # one spare is enough, and each takes memory
+                process.end()
             if process.connection.closed:
                 self._count -= 1
             else:

@@ -117,4 +117,4 @@ class Intake:
             if self.wanted(request.id):
                 self._send([Checked(request.id, entry.compiled.engine, entry.compiled.min_tokens, accepted)])
 
-        self._then(request.id, self._grammars.check(entry, request.texts), reply)
+        self._then(request.id, self._grammars.check(entry, request.texts, request.tenant), reply)

@@ -13,7 +13,7 @@ import pytest
 from tests.support import MODEL, running_server
 
 ROOT = Path(__file__).parents[2]
-NOT_HERE = ("make ", "docker ", "kubectl ", "serve run")  # they are this test run, or need an engine or a cluster
+NOT_HERE = ("make ", "docker ")  # one is this test run, and the other needs an engine
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/openai.md", "docs/records.md", "docs/performance.md"])

@@ -6,22 +6,28 @@ BIN := .venv/bin
 serve: .venv/installed
 	$(BIN)/castwell serve $(ARGS)
 
-test: .venv/installed
+test: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
 
-soak: .venv/installed
+soak: .venv/dev
 	$(BIN)/python -m benchmarks.soak
 
 # Needs a CUDA card, and no network once .venv exists.
-test-gpu: .venv/installed
+test-gpu: .venv/dev
 	$(BIN)/pytest tests/gpu
 	$(BIN)/python -m benchmarks.gpu
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/dev: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(PYTHON) -m venv .venv/schemathesis # apart, as it needs an older jsonschema-rs
+	.venv/schemathesis/bin/pip install --quiet schemathesis==4.32.5
 	touch $@

@@ -20,7 +20,13 @@ def event(data: object, name: str | None = None) -> bytes:
 
 async def event_stream(events: AsyncIterator[bytes], on_error: Callable[[ApiError], bytes]) -> Stream:
     """Wait a while for the first event, so that an early refusal is still an HTTP error."""
-    upcoming = asyncio.ensure_future(anext(events, None))
+
+    def fetch() -> asyncio.Future[bytes | None]:
+        future = asyncio.ensure_future(anext(events, None))
+        future.add_done_callback(lambda _: future.cancelled() or future.exception())  # unread if the client has left
+        return future
+
+    upcoming = fetch()
     if (await asyncio.wait([upcoming], timeout=KEEP_ALIVE_SECONDS))[0]:
         upcoming.result()
 
@@ -33,7 +39,7 @@ async def event_stream(events: AsyncIterator[bytes], on_error: Callable[[ApiErro
                     return
                 else:
                     yield data
-                    upcoming = asyncio.ensure_future(anext(events, None))
+                    upcoming = fetch()
         except ApiError as error:
             trace.error = error.code
             yield on_error(error)

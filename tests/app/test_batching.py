@@ -40,6 +40,7 @@ def test_a_client_that_leaves_frees_its_place_and_pages(server, stream):
         connection.sendall(f"{head}Content-Type: application/json\r\n\r\n{body}".encode())
         wait_until(lambda: server.health()["cache_pages_in_use"])
     wait_until(lambda: server.health()["running"] == server.health()["cache_pages_in_use"] == 0, seconds=2)
+    assert '"level": "error"' not in server.log.read_text()
 
 
 def test_a_thousand_requests_leave_nothing_behind(server):

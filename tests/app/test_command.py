@@ -51,17 +51,17 @@ def test_a_start_that_fails_ends_with_one_sentence(options, words):
 
 
 def test_a_key_guards_all_but_health_and_sigterm_lets_requests_finish():
-    with running_server(env={"CASTWELL_API_KEY": "first second"}) as server:
+    with running_server(env={"CASTWELL_API_KEY": "key-one key-two"}) as server:
         assert server.get("/health").is_success
         assert error_of(server.generate(**ADA), 401)["code"] == "invalid_api_key"
-        assert server.get("/v1/models", headers={"authorization": "Bearer firs"}).status_code == 401
-        server.headers["authorization"] = "Bearer second"
+        assert server.get("/v1/models", headers={"authorization": "Bearer key-on"}).status_code == 401
+        server.headers["authorization"] = "Bearer key-two"
         pending = ThreadPoolExecutor(1).submit(server.ok, **ENDLESS | {"regex": "[a-z ]{900}"})
         wait_until(lambda: server.health()["running"])
         server.process.terminate()
         assert len(pending.result()["text"]) == 900
         server.process.wait(10)
-        assert "second" not in server.log.read_text()
+        assert "key-" not in server.log.read_text()
 
 
 @pytest.mark.parametrize("headers", [{"host": "example.com"}, {"origin": "https://example.com"}, {"origin": "null"}])

@@ -200,7 +200,13 @@ def test_pydantic_ai(server, kind):
 
 def test_schemathesis_finds_no_fault(server, tmp_path):
     checks = "not_a_server_error,response_schema_conformance,content_type_conformance"
-    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", "--checks", checks]
+    command = [
+        Path(sys.prefix, "schemathesis/bin/schemathesis"),
+        "run",
+        f"{server.url}/openapi.json",
+        "--checks",
+        checks,
+    ]
     command += ["--max-examples", "12", "--seed", "1", "--phases", "fuzzing", "--suppress-health-check", "all"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout[-3000:]

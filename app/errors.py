@@ -89,5 +89,7 @@ def _translated(error: Exception) -> ApiError:
         return ApiError("invalid_request", f"the body is not valid JSON: {error}", status=400)
     if isinstance(error, HTTPException) and error.status_code < 500:
         return ApiError(HTTPStatus(error.status_code).name.lower(), error.detail, status=error.status_code)
+    if isinstance(error, HTTPException) and "client disconnected" in error.detail:  # Litestar calls this a 500
+        return ApiError("client_disconnected", "the client left before it had sent the whole body", status=400)
     _log.error("a route failed", exc_info=error, extra={"fields": {"request_id": TRACE.get().id}})
     return ApiError("internal_error", f"the server failed with {type(error).__name__}")

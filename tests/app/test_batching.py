@@ -43,6 +43,13 @@ def test_a_client_that_leaves_frees_its_place_and_pages(server, stream):
     assert '"level": "error"' not in server.log.read_text()
 
 
+def test_a_client_that_leaves_in_the_middle_of_its_body_is_no_server_error(server):
+    with socket.create_connection((server.base_url.host, server.base_url.port)) as connection:
+        connection.sendall(b"POST /generate/choice HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{")
+    wait_until(lambda: 'route="/generate/choice",status="400"' in server.get("/metrics").text, seconds=5)
+    assert '"level": "error"' not in server.log.read_text()
+
+
 def test_a_thousand_requests_leave_nothing_behind(server):
     def run(numbers):
         schema = record(n={"type": "integer", "maximum": 9, "minimum": 0})

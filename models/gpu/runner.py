@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from models.batch import PAGE_TOKENS, Chunk, pack_rows
+from models.batch import PAGE_TOKENS, Chunk, PackedRows, pack_rows
 from models.gpu.attention import Batch, paged_attention, span_rows
 from models.gpu.decoder import FusedDecoder, can_fuse
 from models.pages import pages_for
@@ -45,13 +45,13 @@ class GpuRunner(PortableRunner):
         if self._decoder:
             pool = torch.cuda.graph_pool_handle() if self._device.type == "cuda" else None
             for rows in reversed(BUCKETS):  # the largest first, so that the others fit in its memory
-                self._load_static(self._numbers([], rows, rows))
+                self._load_static(self._numbers(pack_rows([]), rows, rows))
                 forward = partial(self._decoder, _batch(self._static, rows, rows), self._cache)
                 self._graphs[rows] = forward if pool is None else _captured(forward, pool)
 
-    def _numbers(self, chunks: list[Chunk], rows: int, spans: int | None) -> Any:
+    def _numbers(self, packed: PackedRows, rows: int, spans: int | None) -> Any:
         """Write a batch as one array, padded to a number of rows and, if that is given, of spans."""
-        packed, padding = pack_rows(chunks), rows - sum(len(chunk.tokens) for chunk in chunks)
+        padding = rows - len(packed.tokens)
         described = [
             number
             for first, count in packed.spans(self._span_rows)
@@ -71,10 +71,10 @@ class GpuRunner(PortableRunner):
         rows, outputs = len(packed.tokens), upload(np.array(packed.outputs, np.int64), self._device)
         if self._graphs and rows <= BUCKETS[-1]:
             bucket = next(size for size in BUCKETS if size >= rows)
-            self._load_static(self._numbers(chunks, bucket, bucket))
+            self._load_static(self._numbers(packed, bucket, bucket))
             hidden = self._graphs[bucket]()
         else:
-            numbers = upload(self._numbers(chunks, rows, None), self._device)
+            numbers = upload(self._numbers(packed, rows, None), self._device)
             batch = _batch(numbers, rows, len(packed.spans(self._span_rows)))
             if not self._decoder:
                 attend = partial(self._attend_paged, batch)

@@ -21,6 +21,7 @@ from models.messages import Ready
 
 _EXAMPLE = {
     "prompt": "Ada Lovelace was born in London in 1815.",
+    "temperature": 0,  # sampled, a small model now and then runs on until its budget ends
     "schema": {
         "type": "object",
         "properties": {"name": {"type": "string"}, "year": {"type": "integer"}},

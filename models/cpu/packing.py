@@ -36,7 +36,7 @@ def pack(model: Any, context: int) -> tuple[Weights, Array]:
     def words(weight: Any) -> torch.Tensor:
         if not is_int8(weight):
             return weight.to(stored).view(torch.int32)  # type: ignore[no-any-return]
-        unsigned = (weight.qdata.int() + INT8_ZERO).to(torch.uint8)
+        unsigned = (weight.qdata.int().clamp(min=-127) + INT8_ZERO).to(torch.uint8)  # -128 has no negation
         return torch.cat([unsigned.view(torch.int32), weight.scale.float().view(torch.int32)], dim=1)
 
     def layer_matrices(layer: Any) -> Iterator[torch.Tensor]:

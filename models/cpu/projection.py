@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from models.cpu.simd import LANES, LOG2_E, Array, exp2, filled, larger, largest, load, store, total
+from models.cpu.simd import HAS_VNNI, LANES, LOG2_E, Array, exp2, filled, larger, largest, load, store, total
 from models.cpu.team import Counters, meet
 from models.cpu.tile import PANEL, TILE_ROWS, address_of, multiply_tile
 from models.jit import subroutine
@@ -10,7 +10,7 @@ from models.jit import subroutine
 # What becomes of a product. GATE takes each half panel through SiLU, times the next, into `Member.gated`.
 REPLACE, ADD, GATE = range(3)
 
-INT8_ZERO = 128  # the instruction wants one side unsigned, so this is added to each weight
+INT8_ZERO = 128 * HAS_VNNI  # that instruction wants one side unsigned, so this is added to each weight
 
 
 class Member(NamedTuple):

@@ -17,8 +17,9 @@ from numba.extending import lower_builtin, models, register_model
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")  # honours NUMBA_CPU_FEATURES
 HAS_BFLOAT16 = "+avx512bf16" in _FEATURES
-HAS_INT8 = "+avx512vnni" in _FEATURES
+HAS_VNNI = "+avx512vnni" in _FEATURES
 LANES = 16 if "+avx512f" in _FEATURES else 8
+HAS_INT8 = HAS_VNNI or (LANES == 8 and "+avx2" in _FEATURES)
 
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 WORDS = ir.VectorType(ir.IntType(32), LANES)

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from models.cpu.simd import FLOATS, LANES, WORDS, at, call, fma, per_word, prefetch, primitive, splat
+from models.cpu.simd import FLOATS, HAS_VNNI, LANES, WORDS, at, call, fma, per_word, prefetch, primitive, splat
 
 _VECTORS = 4 if LANES == 16 else 2  # with TILE_ROWS, leaves three registers or more beside the sums
 PANEL = _VECTORS * LANES
@@ -87,7 +87,7 @@ def _emit_rows(builder: Any, rows: int, *arguments: Any) -> None:
         for row in range(rows):
             items = splat(builder, builder.load(at(builder, lefts[row], index, _WORD), align=2))
             for column, word in enumerate(words):
-                sums[row, column] = call(builder, _DOT_PRODUCTS[packed], kind, sums[row, column], word, items)
+                sums[row, column] = _dot_products(builder, packed, sums[row, column], word, items)
     else:
         for half in range(stride):  # weights stored as bfloat16 widen to float32 exactly, at half the memory traffic
             factors = [builder.bitcast(word if stride == 1 else _widen(builder, word, half), FLOATS) for word in words]
@@ -113,6 +113,17 @@ def _emit_rows(builder: Any, rows: int, *arguments: Any) -> None:
                     offset = builder.add(builder.mul(out_stride, _INT(row)), _INT(column * LANES))
                     cell = at(builder, out, offset, FLOATS)
                     builder.store(builder.fadd(builder.load(cell, align=4), value) if adding else value, cell, align=4)
+
+
+def _dot_products(builder: Any, packed: int, sums: Any, weights: Any, items: Any) -> Any:
+    if packed == 2 or HAS_VNNI:
+        return call(builder, _DOT_PRODUCTS[packed], sums.type, sums, weights, items)
+    # AVX2 sums pairs in 16 bits. With the items' signs moved to the weights, those sums cannot saturate.
+    octets, pairs = ir.VectorType(ir.IntType(8), 4 * LANES), ir.VectorType(ir.IntType(16), 2 * LANES)
+    weights, items = builder.bitcast(weights, octets), builder.bitcast(items, octets)
+    sizes, signed = (call(builder, "llvm.x86.avx2.psign.b", octets, side, items) for side in (items, weights))
+    halves = call(builder, "llvm.x86.avx2.pmadd.ub.sw", pairs, sizes, signed)
+    return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.wd", WORDS, halves, pairs([1] * 2 * LANES)))
 
 
 def _widen(builder: Any, pairs: Any, half: int) -> Any:

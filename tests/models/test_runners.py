@@ -108,7 +108,7 @@ def test_bfloat16_is_within_its_rounding():
     model = tiny_model("qwen3", torch.bfloat16)
     runner = runner_for(model)
     assert runner.name == ("tuned" if HAS_BFLOAT16 else "portable")
-    assert worst_error(model.float(), runner) < 0.15
+    assert worst_error(tiny_model("qwen3", torch.bfloat16).float(), runner) < 0.15
 
 
 def test_int8_stays_close_to_the_full_precision_model():
@@ -121,7 +121,7 @@ def test_int8_stays_close_to_the_full_precision_model():
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs x86")
 def test_the_kernels_also_work_with_only_avx2():
     older = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "tuned or checkpoint"]
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "tuned or bfloat16 or int8"]
     result = subprocess.run(command, env=os.environ | older, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout
 

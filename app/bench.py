@@ -14,6 +14,8 @@ import msgspec
 import numpy as np
 import regex
 
+from app.clients import remote
+
 
 class Row(msgspec.Struct):
     """At most one constraint. Other fields in the file are ignored."""
@@ -91,29 +93,23 @@ def _percentiles(seconds: list[float]) -> dict[str, float] | None:
 async def measure(rows: list[Row], url: str, clients: int, stream: bool, api_key: str | None = None) -> dict[str, Any]:
     if not rows:
         raise click.ClickException("there are no rows to time")
-    headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     pending, answers = iter(rows), []
-    base_url, tls = url.rstrip("/").removesuffix("/v1"), httpx.create_ssl_context()
 
-    def connect() -> httpx.AsyncClient:
-        """One for each simulated client: a shared pool takes time in the square of its size."""
-        return httpx.AsyncClient(base_url=base_url, headers=headers, timeout=600, verify=tls)
-
-    async def work(model: str) -> None:
-        async with connect() as client:
+    async def work(client: httpx.AsyncClient, model: str) -> None:
+        async with client:
             for row in pending:
                 answers.append((row, await _ask(client, {"model": model, **row.body()}, stream)))
                 progress.update(1)
 
     try:
-        async with connect() as client:
-            model = (await client.get("/v1/models")).raise_for_status().json()["data"][0]["id"]
+        async with remote(url, api_key) as new_client, new_client() as first:
+            model = (await first.get("/v1/models")).raise_for_status().json()["data"][0]["id"]
             hello = Row([{"role": "user", "content": "Hello."}], {"type": "boolean"}, max_tokens=8)
-            await _ask(client, {"model": model, **hello.body()}, stream)  # servers load parts on first use
-        with click.progressbar(length=len(rows), file=sys.stderr, hidden=not sys.stderr.isatty()) as progress:
-            started = time.perf_counter()
-            await asyncio.gather(*(work(model) for _ in range(clients)))
-            wall = time.perf_counter() - started
+            await _ask(first, {"model": model, **hello.body()}, stream)  # servers load parts on first use
+            with click.progressbar(length=len(rows), file=sys.stderr, hidden=not sys.stderr.isatty()) as progress:
+                started = time.perf_counter()
+                await asyncio.gather(*(work(new_client(), model) for _ in range(clients)))
+                wall = time.perf_counter() - started
     except httpx.HTTPError as error:
         raise click.ClickException(f"cannot use the server at {url}: {error}") from None
     valid = sum(answer.text is not None and row.allows(answer.text) for row, answer in answers)

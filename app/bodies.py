@@ -50,6 +50,8 @@ class Message(BaseModel):
     content: Content | None = None
     tool_calls: list[PastCall] | None = None
     tool_call_id: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
 
     def for_template(self) -> dict[str, Any]:
         message: dict[str, Any] = {
@@ -58,6 +60,8 @@ class Message(BaseModel):
         }
         if self.tool_calls:
             message["tool_calls"] = [{"type": "function", **call.model_dump()} for call in self.tool_calls]
+        if thought := self.reasoning or self.reasoning_content:  # Qwen3 reads it again after a tool's result
+            message["reasoning_content"] = thought
         return message | ({"tool_call_id": self.tool_call_id} if self.tool_call_id else {})
 
 

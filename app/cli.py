@@ -138,7 +138,8 @@ def batch(model: str | None, url: str | None, api_key: str | None, **options: An
 
     The exit status is 3 if some rows were bad, failed or closed early.
     """
-    from app.batch import clients, job
+    from app import clients
+    from app.batch import job
 
     in_process = {"host": "127.0.0.1", "api_key": (), "api_key_file": None} | ({"model": model} if model else {})
     connect = clients.remote(url, api_key) if url else clients.local(settings_from_environment(**in_process))

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import click
 from litestar import Request
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from app.errors import ApiError
 from app.metrics import Metrics
@@ -17,7 +17,7 @@ from app.queue import RequestQueue
 from app.settings import Settings
 from app.tracing import TRACE, Trace
 from grammars.constraint import Constraint
-from models.messages import Check, Checked, Delta, Done, Failed, Generate, Reply, TemplateHabits
+from models.messages import Check, Checked, Delta, Done, Failed, Generate, Preview, Previewed, Reply, TemplateHabits
 
 HttpRequest = Request[Any, Any, Any]
 
@@ -70,10 +70,18 @@ class Service:
         self, http: HttpRequest | None, constraint: Constraint, texts: list[str], field: str | None
     ) -> Checked:
         """`field` is the one to blame for a fault in the constraint."""
-        reply = await self._submit(http, Check("", constraint, texts))()
-        if isinstance(reply, Failed):
+        return cast(Checked, await self._ask(http, Check("", constraint, texts), field))
+
+    async def reasoning_opening(self, http: HttpRequest, request: Generate) -> str | None:
+        """Return the text that begins the model's reasoning, or None if it does not reason after this prompt."""
+        if not self.habits().may_reason or isinstance(request.prompt, str):
+            return None
+        return cast(Previewed, await self._ask(http, Preview(**asdict(request)), None)).opening
+
+    async def _ask(self, http: HttpRequest | None, request: Preview | Check, field: str | None) -> Reply:
+        if isinstance(reply := await self._submit(http, request)(), Failed):
             raise ApiError.of(reply, field)
-        return cast(Checked, reply)
+        return reply
 
     async def generate(self, http: HttpRequest, request: Generate, field: str | None) -> AsyncIterator[Delta | Done]:
         next_reply = self._submit(http, request)

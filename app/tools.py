@@ -10,22 +10,23 @@ from msgspec.structs import replace
 from app.bodies import schema_constraint, with_instruction
 from app.turn import Arguments, Part, ToolCall, Turn
 from grammars.constraint import Constraint
-from models.messages import TemplateHabits
+from models.messages import FIRST_CALL_ID, TemplateHabits, ToolFormat, call_id
 
 _MOST_CALLS = 16
-_TOKENS_TO_DECIDE = 16
 
+# Hermes's, for a model whose template has none.
+_DESCRIBED_FORMAT = ToolFormat(
+    marker="<tool_call>",
+    before_name='\n{"name": "',
+    after_name='",',
+    before_arguments=' "arguments":',
+    gap=" ",
+    closer="}\n</tool_call>",
+    ending="",
+    again='\n<tool_call>\n{"name": "',
+)
 
-class _Format(NamedTuple):
-    marker: str  # what tells that a call begins
-    before_name: str
-    before_arguments: str
-    closer: str
-    separator: str | None  # between calls, if there can be several
-
-
-_HERMES = _Format("<tool_call>", '\n{"name": "', ' "arguments":', "}\n</tool_call>", "\n")
-_LLAMA = _Format('{"name":', ' "', ' "parameters":', "}", None)
+Messages = list[dict[str, Any]]
 
 
 class Tools(NamedTuple):
@@ -35,79 +36,105 @@ class Tools(NamedTuple):
     parallel: bool = True
 
 
-def show_tools(
-    messages: list[dict[str, Any]], tools: Tools, habits: TemplateHabits
-) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+def show_tools(messages: Messages, tools: Tools, habits: TemplateHabits) -> tuple[Messages, dict[str, Any]]:
     """Return messages and template options. If the template would drop tools and past calls, they become text."""
     functions = [] if tools.choice == "none" else tools.functions
-    if habits.tool_format:
-        return messages, {"tools": [{"type": "function", "function": f} for f in functions]} if functions else {}
+    if not habits.tool_format:
+        return _described(messages, functions), {}
+    listed = [{"type": "function", "function": function} for function in functions]
+    return _renumbered(messages), {"tools": listed} if listed else {}
 
+
+def _renumbered(messages: Messages) -> Messages:
+    ids: dict[str, str] = {}
+
+    def with_id(holder: dict[str, Any], key: str) -> dict[str, Any]:
+        return holder | {key: ids.setdefault(holder.get(key, ""), call_id(len(ids)))}
+
+    return [
+        message | {"tool_calls": [with_id(call, "id") for call in message["tool_calls"]]}
+        if "tool_calls" in message
+        else with_id(message, "tool_call_id")
+        if message["role"] == "tool"
+        else message
+        for message in messages
+    ]
+
+
+def _described(messages: Messages, functions: list[dict[str, Any]]) -> Messages:
     def written(function: dict[str, Any]) -> str:
         return f"<tool_call>\n{json.dumps(function, ensure_ascii=False)}\n</tool_call>"
 
-    plain = []
+    turns: list[tuple[str, list[str]]] = []
+    after_result = False
     for message in messages:
-        if message["role"] == "tool":
-            plain.append({"role": "user", "content": f"<tool_response>\n{message['content']}\n</tool_response>"})
-        else:
-            calls = [written(call["function"]) for call in message.get("tool_calls", ())]
-            plain.append({"role": message["role"], "content": "\n".join(filter(None, [message["content"], *calls]))})
+        role, content = message["role"], message["content"]
+        if role == "tool":
+            role, content = "user", f"<tool_response>\n{content}\n</tool_response>"
+        if not (after_result and role == "user"):  # many templates insist that the roles take turns
+            turns.append((role, []))
+        turns[-1][1].extend([content, *(written(call["function"]) for call in message.get("tool_calls", ()))])
+        after_result = message["role"] == "tool"
+    plain = [{"role": role, "content": "\n".join(filter(None, parts))} for role, parts in turns]
     listed = "\n".join(json.dumps(function, ensure_ascii=False) for function in functions)
-    instruction = (
-        f"You can call these tools:\n{listed}\nTo call one, write:\n{written({'name': 'NAME', 'arguments': {}})}"
-    )
-    return with_instruction(plain, instruction) if functions else plain, {}
+    example = written({"name": "NAME", "arguments": {}})
+    instruction = f"You can call these tools:\n{listed}\nTo call one, write:\n{example}"
+    return with_instruction(plain, instruction) if functions else plain
 
 
 async def answer_with_tools(turn: Turn, tools: Tools, extra_keys: bool) -> AsyncIterator[Part]:
-    request, style = turn.request, _LLAMA if turn.service.habits().tool_format == "llama" else _HERMES
+    request, style = turn.request, turn.service.habits().tool_format or _DESCRIBED_FORMAT
     schemas = {
         function["name"]: schema_constraint({"type": "object"} | function["parameters"], extra_keys)
         for function in tools.functions
         if tools.forced_name in (None, function["name"])
     }
-    for schema in schemas.values():
-        await turn.service.check(turn.http, schema, [], "tools")
+    needs = {name: (await turn.service.check(turn.http, s, [], "tools")).min_tokens for name, s in schemas.items()}
 
     async def choose(*options: str) -> int:
-        choices = Constraint("choice", json.dumps(options))
-        async for _ in turn.write(constraint=choices, stream=False, stop=(), logprobs=None, on_length="close"):
-            pass
-        return options.index(turn.latest.text)
+        if len(options) == 1:
+            return 0
+        return options.index((await turn.peek(constraint=Constraint("choice", json.dumps(options)))).text)
 
-    async for thought in turn.reason():
+    async def begins_with_call() -> bool:
+        return bool((await turn.peek(stop=(style.marker,), max_tokens=len(style.marker))).stopped_by)
+
+    async for thought in turn.reason(min(needs.values())):
         yield thought
-    said, before = None, turn.prefill
-    if tools.choice == "auto" and (not request.constraint or await choose("{", style.marker) == 0):
-        turn.prefill = before
-        async for delta in turn.write(stop=request.stop if request.constraint else (*request.stop, style.marker)):
+    said = None
+    if tools.choice == "auto" and not request.constraint:
+        async for delta in turn.write(stop=(*request.stop, style.marker)):
             yield delta
-        said, before = turn.latest, turn.prefill
+        said = turn.latest
         if said.stopped_by != style.marker:
             yield turn.finish(said)
             return
-    turn.prefill, turn.field = before + style.marker, "tools"
+    elif tools.choice == "auto" and not await begins_with_call():
+        async for delta in turn.write():
+            yield delta
+        yield turn.finish(turn.latest)
+        return
+
+    turn.prefill, turn.field = turn.prefill + style.marker + style.before_name, "tools"
+    most = 1 if tools.forced_name or not tools.parallel or style.again is None else _MOST_CALLS
     calls: list[ToolCall] = []
+    last = said
     while True:
-        turn.prefill += style.before_name
-        names = [f'{name}",' for name in schemas]
-        if names[1:]:
-            name = list(schemas)[await choose(*names)]
-        else:
-            name, turn.prefill = next(iter(schemas)), turn.prefill + names[0]
-        turn.prefill += style.before_arguments
+        name = list(schemas)[await choose(*(name + style.after_name for name in schemas))]
+        if last and request.on_length == "close" and turn.tokens_left is not None and turn.tokens_left < needs[name]:
+            last = replace(last, finish_reason="length")
+            break
+        number = call_id(sum(len(m.get("tool_calls", ())) for m in request.prompt if isinstance(m, dict)) + len(calls))
+        turn.prefill += name + style.after_name + style.before_arguments.replace(FIRST_CALL_ID, number)
         calls.append(ToolCall(f"call_{uuid.uuid4().hex[:24]}", name))
         yield calls[-1]
         before = turn.prefill
         async for delta in turn.write(constraint=schemas[name], stop=(), logprobs=None, drops_space=True):
             yield Arguments(delta.text)
         last = turn.latest
-        calls[-1].arguments, turn.prefill = last.text, f"{before} {last.text}{style.closer}"
-        spent = last.finish_reason == "length" or (
-            turn.tokens_left is not None and turn.tokens_left < _TOKENS_TO_DECIDE
-        )
-        single = tools.forced_name or not tools.parallel or len(calls) == _MOST_CALLS
-        if spent or single or style.separator is None or await choose("", style.separator + style.marker) == 0:
+        calls[-1].arguments = last.text
+        turn.prefill = before + style.gap + last.text + style.closer.replace(FIRST_CALL_ID, number)
+        if last.finish_reason == "length" or len(calls) == most or await choose(style.ending, style.again or "") == 0:
             break
+        turn.prefill += style.again or ""
     yield turn.finish(replace(last, text=said.text if said else "", scores=said.scores if said else []), calls=calls)

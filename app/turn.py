@@ -5,10 +5,12 @@ Each request has the answer so far as its prefill, and finds that in the prefix 
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, NamedTuple, cast
 
 from msgspec.structs import replace
 
+from app.bodies import reseeded
 from app.errors import ApiError
 from app.service import HttpRequest, Service
 from models.messages import Delta, Done, Generate, Usage
@@ -58,6 +60,7 @@ class Turn:
         self._usage: Usage | None = None
         self._reasoning: str | None = None
         self._tokens_reasoned = 0
+        self._requests_made = count()
         self.prefill = ""
         self.latest: Done
 
@@ -70,31 +73,44 @@ class Turn:
         """Go on with the answer, by a request that differs from the turn's in `changes`. Its end is in `latest`."""
         if (left := self.tokens_left) is not None and left <= 0:
             raise ApiError("max_tokens_reached", "the budget ended before the answer did", "max_tokens")
-        request = replace(
-            self.request, **{"prefill": self.prefill, "max_tokens": left, "up_to_context": bool(self._usage), **changes}
-        )
+        request = self._next_request(**{"max_tokens": left, "up_to_context": bool(self._usage), **changes})
         async for reply in self.service.generate(self.http, request, self.field):
             if isinstance(reply, Delta):
                 yield reply
             else:
                 self.latest, self.prefill = reply, self.prefill + reply.text
-        if self._usage:
-            self._usage.completion_tokens += self.latest.usage.completion_tokens
-        self._usage = self._usage or self.latest.usage
+        self._count(self.latest.usage, self.latest.usage.completion_tokens)
 
-    async def reason(self) -> AsyncIterator[Reasoning]:
-        habits, request = self.service.habits(), self.request
-        disabled = habits.reasons == "unless disabled" and request.template_options.get("enable_thinking") is False
-        if not habits.reasons or disabled or isinstance(request.prompt, str):
+    async def peek(self, **changes: Any) -> Done:
+        """See how the model would go on. That is no part of the answer, and costs none of its budget."""
+        plain = {"constraint": None, "max_tokens": None, "stream": False, "stop": (), "logprobs": None}
+        request = self._next_request(**plain | changes, up_to_context=True)
+        done = cast(Done, [reply async for reply in self.service.generate(self.http, request, self.field)][-1])
+        self._count(done.usage, 0)
+        return done
+
+    def _next_request(self, **changes: Any) -> Generate:
+        """Each has a seed of its own, or all would draw the same noise."""
+        request = reseeded(self.request, next(self._requests_made) << 32)
+        return replace(request, prefill=self.prefill, **changes)
+
+    def _count(self, usage: Usage, written: int) -> None:
+        """The prompt's counts are the first request's, as the others' prompts hold the answer so far."""
+        so_far = self._usage or replace(usage, completion_tokens=0)
+        self._usage = replace(so_far, completion_tokens=so_far.completion_tokens + written)
+
+    async def reason(self, needed: int = 1) -> AsyncIterator[Reasoning]:
+        """Let the model think, if it does that, and leave at least `needed` tokens for the answer."""
+        request = self.request
+        if (opening := await self.service.reasoning_opening(self.http, request)) is None:
             return
-        needed = 1
         if request.constraint:  # a fault in it should not wait for the thinking
-            needed = (await self.service.check(self.http, request.constraint, [], self.field)).min_tokens
+            needed = max(needed, (await self.service.check(self.http, request.constraint, [], self.field)).min_tokens)
         budget = _REASONING_TOKENS if self._reasoning_tokens is None else self._reasoning_tokens
         if request.max_tokens:
             most = request.max_tokens // 2 if self._reasoning_tokens is None else budget
             budget = min(budget, most, request.max_tokens - needed)
-        self.prefill, self._reasoning = "" if habits.opens_reasoning else "<think>\n", ""
+        self.prefill, self._reasoning = opening, ""
         if budget > 0:
             free = {"constraint": None, "logprobs": None, "confidence": False}
             async for delta in self.write(**free, max_tokens=budget, stop=("</think>",), up_to_context=True):

@@ -13,6 +13,7 @@ NAMES = ["Amara", "Bruno", "Chen", "Dalia", "Emil", "Farah", "Goran", "Hana"]
 
 
 def record(**properties):
+    """Closed, because a peer would otherwise let the model add keys."""
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 

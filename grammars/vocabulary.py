@@ -19,22 +19,24 @@ _UNREACHABLE = 1 << 60
 class Vocabulary:
     """Special tokens, and rows of the model that the tokenizer does not use, have no bytes: text never holds them."""
 
-    def __init__(self, tokenizer_json: str, size: int, ends: Iterable[int]) -> None:
-        self._tokenizer_json, self.size, self.ends = tokenizer_json, size, tuple(ends)
+    def __init__(self, tokenizer_json: str, size: int, ends: Iterable[int], spoken: Iterable[int] = ()) -> None:
+        """`spoken` are special tokens that do have bytes: those of their names."""
+        self._tokenizer_json, self.size, self.ends, self._spoken = tokenizer_json, size, tuple(ends), tuple(spoken)
         self._tokenizer = Tokenizer.from_str(tokenizer_json)
         self._tokenizer.encode_special_tokens = True
         decoder = msgspec.json.decode(tokenizer_json, type=dict[str, msgspec.Raw])["decoder"]
         spell = _byte_level_bytes if b"ByteLevel" in bytes(decoder) else _sentencepiece_bytes
         self.leading_space = self._tokenizer.decoder.decode(["\u2581a"]) == "a" if self._tokenizer.decoder else False
         added = self._tokenizer.get_added_tokens_decoder()
+        silent = {*self.ends, *(token for token in added if added[token].special and token not in self._spoken)}
         self.tokens = [b""] * size
         for piece, token in self._tokenizer.get_vocab().items():
-            if token < size and token not in self.ends and not (token in added and added[token].special):
+            if token < size and token not in silent:
                 self.tokens[token] = piece.encode() if token in added else spell(piece)
         self.encode = lru_cache(maxsize=1 << 13)(self._encode)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Vocabulary, (self._tokenizer_json, self.size, self.ends)
+        return Vocabulary, (self._tokenizer_json, self.size, self.ends, self._spoken)
 
     @cached_property
     def by_bytes(self) -> dict[bytes, list[int]]:

@@ -1,8 +1,9 @@
 """Gets requests ready for the step loop: tokenising and compiling happen here, on other threads."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from queue import SimpleQueue
 from typing import TypeVar
@@ -12,7 +13,7 @@ from grammars.guide import Compiled, Guide
 from grammars.vocabulary import Vocabulary
 from models.errors import RequestError, failure
 from models.generation import Generation
-from models.messages import Abort, Check, Checked, Command, Effort, Event, Generate, Sampling
+from models.messages import Abort, Check, Checked, Command, Effort, Event, Generate, Preview, Previewed, Reply, Sampling
 from models.prompts import Prompter
 from models.sampling import BAN, Sampler
 from models.scores import Scorer
@@ -32,6 +33,8 @@ class Intake:
         self._prompter, self._vocabulary, self._grammars = prompter, vocabulary, grammars
         self._defaults, self._send = defaults, send
         self._preparing: set[str] = set()
+        # By tenant, so that one's long prompts hold up only its own.
+        self._threads = defaultdict[int, ThreadPoolExecutor](partial(ThreadPoolExecutor, 1, "tokenise"))
         self.ready: SimpleQueue[Generation | Abort | None] = SimpleQueue()
 
     def receive(self, command: Command) -> None:
@@ -40,7 +43,11 @@ class Intake:
             self.ready.put(command)
             return
         self._preparing.add(command.id)
-        self._attempt(command.id, self._begin, command)
+        self._threads[command.tenant].submit(self._attempt, command.id, self._begin, command)
+
+    def close(self) -> None:
+        for thread in self._threads.values():
+            thread.shutdown(cancel_futures=True)
 
     def wanted(self, request_id: str) -> bool:
         """Whether a request that has just become ready was not aborted on the way."""
@@ -52,17 +59,25 @@ class Intake:
         try:
             action(*arguments)
         except Exception as error:
-            if self.wanted(request_id):
-                self._send([failure(request_id, error)])
+            self._reply(failure(request_id, error))
+
+    def _reply(self, reply: Reply) -> None:
+        if self.wanted(reply.id):
+            self._send([reply])
 
     def _then(self, request_id: str, future: Future[T], action: Callable[[T], None]) -> None:
         future.add_done_callback(lambda _: self._attempt(request_id, lambda: action(future.result())))
 
     def _begin(self, request: Generate | Check) -> None:
+        if request.id not in self._preparing:  # it was aborted while it waited
+            return
         if isinstance(request, Check):
             self._then(
                 request.id, self._grammars.get(request.constraint, request.tenant), partial(self._check, request)
             )
+            return
+        if isinstance(request, Preview):
+            self._reply(Previewed(request.id, self._prompter.reasoning_opening(request)))
             return
         if outside := [token for token in request.sampling.logit_bias if not 0 <= token < self._vocabulary.size]:
             message = f"token {outside[0]} is not in the vocabulary, which has {self._vocabulary.size:,} tokens"
@@ -114,7 +129,6 @@ class Intake:
 
     def _check(self, request: Check, entry: Entry) -> None:
         def reply(accepted: list[bool]) -> None:
-            if self.wanted(request.id):
-                self._send([Checked(request.id, entry.compiled.engine, entry.compiled.min_tokens, accepted)])
+            self._reply(Checked(request.id, entry.compiled.engine, entry.compiled.min_tokens, accepted))
 
         self._then(request.id, self._grammars.check(entry, request.texts, request.tenant), reply)

@@ -18,7 +18,7 @@ from models.llama import is_int8
 from models.messages import Ready, Sampling, WorkerSettings
 from models.pages import pages_for
 from models.portable import PortableRunner
-from models.prompts import template_habits
+from models.prompts import Prompter
 from models.stepper import Picker
 
 _log = logging.getLogger("castwell")
@@ -31,7 +31,7 @@ _PROBE_TEXT = "The ferry leaves the north pier at nine, and the last one comes b
 class LoadedModel:
     runner: Runner
     picker: Picker | None
-    tokenizer: Any
+    prompter: Prompter
     vocabulary: Vocabulary
     defaults: Sampling
     pass_rows: float
@@ -59,14 +59,15 @@ def load(settings: WorkerSettings) -> LoadedModel:
     if not (ends := [token for token in dict.fromkeys(ends) if token is not None]):
         raise StartError(f"{settings.model} has no end-of-text token")
     context = min(context, pages * PAGE_TOKENS)
+    prompter, size = Prompter(tokenizer, context), model.get_output_embeddings().out_features
     return LoadedModel(
         runner,
         _picker(runner),
-        tokenizer,
-        Vocabulary(tokenizer.backend_tokenizer.to_str(), model.get_output_embeddings().out_features, ends),
+        prompter,
+        Vocabulary(tokenizer.backend_tokenizer.to_str(), size, ends, prompter.spoken),
         Sampling(**{name: generation[name] for name in _SAMPLING_DEFAULTS if name in generation}),
         _pass_rows(runner, min(context, PAGE_TOKENS)),
-        Ready(str(device), dtype_name, runner.name, fallback, context, pages, template_habits(tokenizer)),
+        Ready(str(device), dtype_name, runner.name, fallback, context, pages, prompter.habits),
     )
 
 

@@ -68,6 +68,10 @@ class Generate(msgspec.Struct, tag=True):
     force: str | None = None  # write this and end, only to learn how likely it is
 
 
+class Preview(Generate):
+    """Asks whether the model will reason after this prompt, which the messages and the template's options decide."""
+
+
 class Check(msgspec.Struct, tag=True):
     id: str
     constraint: Constraint
@@ -79,12 +83,34 @@ class Abort(msgspec.Struct, tag=True):
     id: str
 
 
+def call_id(number: int) -> str:
+    """What a template is given as a call's id. Mistral's take nothing but nine letters and digits."""
+    return f"call{number:05}"
+
+
+FIRST_CALL_ID = call_id(0)
+
+
+class ToolFormat(msgspec.Struct, frozen=True):
+    """The text around a call's name and arguments, in order. It holds FIRST_CALL_ID where the call's id goes."""
+
+    marker: str  # tells that a call begins
+    before_name: str
+    after_name: str  # tells that the name is whole
+    before_arguments: str
+    gap: str  # a space or nothing, which a tokenizer joins to what follows
+    closer: str
+    ending: str  # after the last call
+    again: str | None  # instead of that, up to the next name; None if a turn holds only one call
+
+
 class TemplateHabits(msgspec.Struct, frozen=True):
     """What the chat template shows of how the model was trained to answer."""
 
-    tool_format: Literal["hermes", "llama"] | None = None
-    reasons: Literal["always", "unless disabled"] | None = None
-    opens_reasoning: bool = False  # the prompt itself ends with <think>
+    tool_format: ToolFormat | None = None
+    may_reason: bool = False
+    opens_reasoning: bool = False  # the model writes <think> unprompted
+    lacks_system_role: bool = False
 
 
 class Ready(msgspec.Struct, tag=True):
@@ -153,6 +179,11 @@ class Checked(msgspec.Struct, tag=True):
     accepted: list[bool]
 
 
+class Previewed(msgspec.Struct, tag=True):
+    id: str
+    opening: str | None  # what begins the reasoning, or None if there will be none
+
+
 class Failed(msgspec.Struct, tag=True):
     id: str
     code: str
@@ -161,6 +192,6 @@ class Failed(msgspec.Struct, tag=True):
     text: str | None = None  # what was written before the budget ended
 
 
-Command = Generate | Check | Abort
-Reply = Delta | Done | Checked | Failed
+Command = Generate | Preview | Check | Abort
+Reply = Delta | Done | Checked | Previewed | Failed
 Event = Reply | Ready | Fatal | Load

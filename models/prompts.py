@@ -3,6 +3,7 @@
 import inspect
 import re
 import secrets
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -10,10 +11,33 @@ from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
 from models.errors import RequestError
-from models.messages import Generate, TemplateHabits
+from models.habits import spoken_specials, template_habits
+from models.messages import Generate
 
 _PLAIN_TEMPLATE = "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}Assistant:"
 _MOST_CHARACTERS_PER_TOKEN = 32
+
+
+def _any_of(names: Iterable[str]) -> re.Pattern[str]:
+    return re.compile(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True))) or '(?!)'})")
+
+
+def _encode(encoder: Tokenizer, text: str, add_special_tokens: bool) -> list[int]:
+    """Unlike `encode`, this lets go of the GIL, so a long prompt does not stop the step loop."""
+    return list(encoder.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids)
+
+
+def _without_system_role(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Make system messages the user's, each joined to a message of the user's beside it."""
+    merged: list[dict[str, Any]] = []
+    for message in messages:
+        if message["role"] not in ("system", "user"):
+            merged.append(message)
+        elif merged and merged[-1]["role"] == "user":
+            merged[-1]["content"] += "\n\n" + message["content"]
+        else:
+            merged.append(message | {"role": "user"})
+    return merged
 
 
 class Prompter:
@@ -27,8 +51,10 @@ class Prompter:
         self._literal_encoder.encode_special_tokens = True
         added = self._encoder.get_added_tokens_decoder()
         self._special = {token.content: number for number, token in added.items() if token.special}
-        names = "|".join(map(re.escape, sorted(self._special, key=len, reverse=True))) or "(?!)"
-        self._special_names = re.compile(f"({names})")
+        self.habits = template_habits(tokenizer)
+        self.spoken = spoken_specials(tokenizer, self.habits)
+        self._special_names = _any_of(self._special)
+        self._unspoken_names = _any_of(name for name, number in self._special.items() if number not in self.spoken)
         self._reserved_options = {
             "self",
             "messages",
@@ -38,35 +64,44 @@ class Prompter:
         self._marker = secrets.token_hex(16)
 
     def tokens(self, request: Generate) -> list[int]:
-        prompt = request.prompt
-        size = len(msgspec.json.encode([prompt, request.template_options]))
-        if size > self.context * _MOST_CHARACTERS_PER_TOKEN:
-            raise self._too_long(f"{size:,} bytes", request)
-        tokens = self._encoder.encode(prompt).ids if isinstance(prompt, str) else self._chat(request)
+        text = self._text(request)
+        tokens = _encode(self._encoder, text, True) if isinstance(request.prompt, str) else self._chat_tokens(text)
         if not tokens:
             raise RequestError("invalid_request", "the prompt is empty", "prompt")
         if len(tokens) + (1 if request.up_to_context else request.max_tokens or 1) > self.context:
             raise self._too_long(f"{len(tokens):,} tokens", request)
-        return list(tokens)
+        return tokens
 
     def literal_tokens(self, text: str) -> list[int]:
-        return list(self._literal_encoder.encode(text, add_special_tokens=False).ids)
+        return _encode(self._literal_encoder, text, False)
 
     def _too_long(self, size: str, request: Generate) -> RequestError:
         asked = f" and `max_tokens` is {request.max_tokens:,}" if request.max_tokens else ""
         message = f"the prompt has {size}{asked}, but the model's context holds {self.context:,} tokens"
         return RequestError("context_length_exceeded", message, "prompt")
 
-    def _chat(self, request: Generate) -> list[int]:
-        """The name of a special token inside a message stays text, so it cannot forge a turn."""
+    def reasoning_opening(self, request: Generate) -> str | None:
+        text = self._text(request).rstrip()
+        if text.endswith("<think>"):
+            return ""
+        return "<think>\n" if self.habits.opens_reasoning and not text.endswith("</think>") else None
 
-        def broken_up(value: Any) -> Any:
+    def _text(self, request: Generate) -> str:
+        """The name of a special token inside a message is broken up, so that it stays text and cannot forge a turn."""
+
+        def broken_up(value: Any, names: re.Pattern[str] = self._special_names) -> Any:
             if isinstance(value, dict):
                 return {broken_up(key): broken_up(inner) for key, inner in value.items()}
             if isinstance(value, str):
-                return self._special_names.sub(lambda name: self._marker.join(name[0]), value)
+                return names.sub(lambda name: self._marker.join(name[0]), value)
             return list(map(broken_up, value)) if isinstance(value, list) else value
 
+        prompt = request.prompt
+        size = len(msgspec.json.encode([prompt, request.template_options]))
+        if size > self.context * _MOST_CHARACTERS_PER_TOKEN:
+            raise self._too_long(f"{size:,} bytes", request)
+        if isinstance(prompt, str):
+            return prompt
         # These would be taken as arguments, and one of them is a template to run.
         if reserved := self._reserved_options.intersection(request.template_options):
             raise RequestError(
@@ -74,7 +109,7 @@ class Prompter:
             )
         try:
             text = self._tokenizer.apply_chat_template(
-                broken_up(request.prompt),
+                broken_up(_without_system_role(prompt) if self.habits.lacks_system_role else prompt),
                 chat_template=self._template,
                 tokenize=False,
                 add_generation_prompt=True,
@@ -82,34 +117,12 @@ class Prompter:
             )
         except (TemplateError, TypeError, ValueError, RecursionError) as error:
             raise RequestError("invalid_request", f"the chat template refused: {error}", "messages") from None
-        text += broken_up(request.prefill)
+        return f"{text}{broken_up(request.prefill, self._unspoken_names)}"
+
+    def _chat_tokens(self, text: str) -> list[int]:
         if self._marker not in text:
-            return list(self._encoder.encode(text, add_special_tokens=self._template is not None).ids)
+            return _encode(self._encoder, text, self._template is not None)
         tokens = []
         for index, piece in enumerate(self._special_names.split(text)):
             tokens += [self._special[piece]] if index % 2 else self.literal_tokens(piece.replace(self._marker, ""))
         return tokens
-
-
-def template_habits(tokenizer: Any) -> TemplateHabits:
-    """Render a made-up conversation, and see what the template makes of it."""
-    question = [{"role": "user", "content": "?"}]
-    call = {"type": "function", "id": "call00001", "function": {"name": "probe", "arguments": {"a": 1}}}
-    tools = [{"type": "function", "function": {"name": "probe", "description": "", "parameters": {}}}]
-
-    def rendered(messages: list[Any], **options: Any) -> str:
-        try:
-            return str(tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options))
-        except (TemplateError, TypeError, ValueError):
-            return ""
-
-    called = rendered([*question, {"role": "assistant", "content": "", "tool_calls": [call]}], tools=tools)
-    is_hermes, is_llama = '<tool_call>\n{"name": "probe"' in called, '{"name": "probe", "parameters": {"a"' in called
-    prompt = rendered(question)
-    opens = prompt.rstrip().endswith("<think>")
-    can_disable = "</think>" not in prompt and "</think>" in rendered(question, enable_thinking=False)
-    return TemplateHabits(
-        tool_format="hermes" if is_hermes else "llama" if is_llama else None,
-        reasons="unless disabled" if can_disable else "always" if opens else None,
-        opens_reasoning=opens,
-    )

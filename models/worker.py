@@ -26,7 +26,6 @@ from models.logs import start_logging
 from models.messages import FRAME_LENGTH, Abort, Command, Event, Fatal, Load, WorkerSettings, frame
 from models.noise import noisy
 from models.pages import PagePool
-from models.prompts import Prompter
 from models.scheduler import Scheduler
 from models.stepper import Stepper
 
@@ -65,9 +64,7 @@ def main() -> None:
         return
     ready = model.ready
     grammars = GrammarCache(model.vocabulary, int(settings.grammar_cache_mb * 2**20), settings.engine)
-    intake = Intake(
-        Prompter(model.tokenizer, ready.max_model_len), model.vocabulary, grammars, model.defaults, parent.send
-    )
+    intake = Intake(model.prompter, model.vocabulary, grammars, model.defaults, parent.send)
     prefill_rows = _PREFILL_ROWS.get(ready.device, _ACCELERATOR_PREFILL_ROWS)
     scheduler = Scheduler[Generation](PagePool(ready.cache_pages), settings.max_num_seqs, prefill_rows)
     stepper = Stepper(
@@ -88,6 +85,7 @@ def main() -> None:
     threading.Thread(target=listen, name="intake", daemon=True).start()
     parent.send([ready])
     _generate(stepper, intake, parent)
+    intake.close()
     grammars.close()
 
 

@@ -13,9 +13,9 @@ import click
 import httpx
 import msgspec
 
-from app.batch.clients import NewClient
 from app.batch.reading import Row, Table, is_json_lines
 from app.batch.writing import Output, Result
+from app.clients import NewClient
 
 SOME_ROWS_MARKED = 3
 

@@ -10,20 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import ADA, PERSON, error_of, record, running_server
+from tests.templates import THINKING
 
-# Says what Qwen3's does: it thinks unless told not to, and has a format for tools.
-TEMPLATE = """{% if tools %}<|im_start|>system
-<tools>{{ tools | tojson }}</tools><|im_end|>
-{% endif %}{% for m in messages %}<|im_start|>{{ m.role }}
-{{ m.content }}{% for call in m.tool_calls %}<tool_call>
-{{ call.function | tojson }}
-</tool_call>{% endfor %}<|im_end|>
-{% endfor %}<|im_start|>assistant
-{% if enable_thinking is false %}<think>
-
-</think>
-
-{% endif %}"""
 MODELS = '''
 from typing import Literal
 from pydantic import BaseModel, field_validator
@@ -55,7 +43,7 @@ def custom(tmp_path_factory):
     (folder / "models.py").write_text(MODELS)
     (folder / "person.json").write_text(json.dumps(PERSON))
     options = [f"--endpoint={value}" for value in ("paint=models:Paint", "picky=models:Picky", "person=person.json")]
-    with running_server("--chat-template", TEMPLATE, *options, cwd=folder) as server:
+    with running_server("--chat-template", THINKING, *options, cwd=folder) as server:
         yield server
 
 
@@ -108,18 +96,17 @@ def test_reasoning_comes_first_and_apart(custom):
     events = custom.events(**ADA, max_reasoning_tokens=12)
     assert "".join(data["text"] for name, data in events if name == "reasoning") == reply["reasoning"]
     assert "reasoning" not in custom.ok(**ADA, chat_template_kwargs={"enable_thinking": False})
+    assert "reasoning" not in custom.ok(**ADA | {"prompt": "Ada, 1815. /no_think"})
     assert custom.ok(**ADA, max_tokens=24, on_length="close")["usage"]["completion_tokens"] <= 24
 
 
 def test_tools_go_through_a_template_that_knows_them(custom):
-    assert custom.health()["habits"]["tool_format"] == "hermes"
+    assert custom.health()["habits"]["tool_format"]["marker"] == "<tool_call>"
     body = {"messages": [{"role": "user", "content": ADA["prompt"]}], "max_reasoning_tokens": 4, "temperature": 0}
     body |= {"tools": [{"function": {"name": "save", "parameters": PERSON}}], "parallel_tool_calls": False}
-    message = custom.post("/v1/chat/completions", json={**body, "tool_choice": "required"}).json()["choices"][0][
-        "message"
-    ]
-    assert message["reasoning"]
-    assert list(json.loads(message["tool_calls"][0]["function"]["arguments"])) == ["name", "year"]
+    (choice,) = custom.post("/v1/chat/completions", json={**body, "tool_choice": "required"}).json()["choices"]
+    assert choice["message"]["reasoning"]
+    assert list(json.loads(choice["message"]["tool_calls"][0]["function"]["arguments"])) == ["name", "year"]
 
 
 def test_typed_endpoints(custom):

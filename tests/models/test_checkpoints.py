@@ -15,7 +15,6 @@ from models.cpu.runner import CpuRunner
 from models.drafting import Drafter
 from models.errors import StartError
 from models.messages import Generate, Sampling, WorkerSettings
-from models.prompts import Prompter
 from tests.models.synthetic import byte_level_tokenizer, compiler_for, sentencepiece_tokenizer, stepper_with, texts_from
 from tests.models.test_runners import FAMILIES, MIXED, runner_for
 from tests.models.tiny import tiny_model
@@ -61,7 +60,7 @@ def test_a_multimodal_checkpoint_serves_its_text_model(tmp_path):
 def test_tokenizers_with_spare_rows_two_end_tokens_and_no_template(tmp_path, make_tokenizer, engine):
     loaded = loading.load(save(tmp_path, tiny_model("llama", eos_token_id=[1, 2]), make_tokenizer()))
     assert (loaded.vocabulary.ends, loaded.vocabulary.tokens[299]) == ((1, 2), b"")
-    prompt = Prompter(loaded.tokenizer, 512).tokens(Generate("", [{"role": "user", "content": "ab"}]))
+    prompt = loaded.prompter.tokens(Generate("", [{"role": "user", "content": "ab"}]))
     patterns = ["(a|é| b|눈){2,6}", " [ab] "]
     compiled = [compiler_for(loaded.vocabulary)(Constraint("regex", pattern), engine) for pattern in patterns]
     requests = [(prompt, form, Sampling(seed=seed), 20) for seed in range(4) for form in compiled]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from grammars.cursor import Cursor, Field, FreeCursor
+from grammars.cursor import Cursor, Field
 
 
 class BanningCursor(Cursor):
@@ -16,11 +16,13 @@ class BanningCursor(Cursor):
         self._inner, self._words, self._recent = inner, words, recent
         self._longest = longest or max(map(len, words))
 
+    def _bans(self, data: bytes) -> bool:
+        return any(map((self._recent + data).__contains__, self._words))
+
     def advance(self, data: bytes) -> Cursor | None:
-        recent = self._recent + data
-        if (inner := self._inner.advance(data)) is None or any(word in recent for word in self._words):
+        if (inner := self._inner.advance(data)) is None or self._bans(data):
             return None
-        return BanningCursor(inner, self._words, self._longest, recent[-self._longest :])
+        return BanningCursor(inner, self._words, self._longest, (self._recent + data)[-self._longest :])
 
     def ending(self) -> bytes | None:
         return self._inner.ending()
@@ -35,7 +37,7 @@ class BanningCursor(Cursor):
 
     @property
     def certain(self) -> bool:
-        return isinstance(self._inner, FreeCursor)
+        return self._inner.certain and not self._bans(self._inner.ending() or b"")
 
     def fails_check(self, data: bytes) -> bool:
         return self._inner.fails_check(data)

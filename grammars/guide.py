@@ -23,6 +23,7 @@ _FUEL_PER_TOKEN = 5_000
 _ENDINGS_TRIED = 32
 _REFUSALS_PER_TOKEN = 48  # of tokens that fit the constraint but leave no way to finish
 _ROLLBACKS = 64
+_BYTES_TRIED_PER_TOKEN = 256
 _LOOP_CHECK_INTERVAL = 16
 
 
@@ -69,7 +70,7 @@ class Guide:
         self._trail = [(self.cursor, 0)]  # the cursor and the length of the text after each token
         self._settled = 0  # tokens that will never be undone
         self._plan: bytes | None = None
-        self._careful_until = self._rollbacks = 0
+        self._careful_until = self._rollbacks = self._tried_at = 0
         self.chose_to_end = self.looping = False
         self.steered_from: int | None = None  # the byte at which the budget first overruled the model
         self._new_position()
@@ -233,14 +234,16 @@ class Guide:
 
     def settle(self, ending: bool = False) -> tuple[Cursor, int]:
         """Promise not to undo the text as far as is safe. Return the cursor there and the number of tokens."""
-        if (
-            ending
-            or self._plan is not None
-            or self.cursor.certain
-            or self._find_plan(self.cursor, self._tokens_left(), Fuel(0)) is not None
-        ):
+        if ending or self._plan is not None or self.cursor.certain or self._can_finish():
             self._settled = len(self.tokens)
         return self._trail[self._settled][0], self._settled
+
+    def _can_finish(self) -> bool:
+        """A long ending is tried less often, so that what a token costs does not grow with the document."""
+        if len(self.cursor.ending() or b"") > (len(self.tokens) - self._tried_at) * _BYTES_TRIED_PER_TOKEN:
+            return False
+        self._tried_at = len(self.tokens)
+        return self._find_plan(self.cursor, self._tokens_left(), Fuel(0)) is not None
 
     def closed_pointers(self) -> list[str]:
         """Return the JSON values that closing cut short or filled in."""

@@ -12,6 +12,7 @@ _BYTES = [bytes((byte,)) for byte in dict.fromkeys(f'",]}}a0 {ascii_letters}{dig
 _BYTES += [bytes((byte,)) for byte in range(0x80, 0xF5)]
 _FREE_TEXT_BRANCHES = 12
 _DETOUR_COST = 4
+_FIRST_PIECE = 32
 
 
 class Fuel:
@@ -21,6 +22,16 @@ class Fuel:
         self.left = left
 
 
+def _completes(cursor: Cursor, ending: bytes) -> bool:
+    """Read the cursor's ending, but only until the rest is certain."""
+    done, size = 0, _FIRST_PIECE
+    while not (cursor.certain and (not done or cursor.ending() == ending[done:])):
+        if done >= len(ending) or (following := cursor.advance(ending[done : done + size])) is None:
+            return done >= len(ending) and cursor.complete
+        cursor, done, size = following, done + size, 2 * size
+    return True
+
+
 def endings(cursor: Cursor, fuel: Fuel) -> Iterator[bytes]:
     """Yield different texts that complete `cursor`, cheap ones first.
 
@@ -28,9 +39,10 @@ def endings(cursor: Cursor, fuel: Fuel) -> Iterator[bytes]:
     Those that came closest to passing are varied first, from the point of failure backwards.
     """
     cheapest = cursor.ending()
-    if cheapest is not None and cursor.certain:
+    tried = set()
+    if cheapest is not None and _completes(cursor, cheapest):
+        tried.add(cheapest)
         yield cheapest
-    tried = {cheapest} if cursor.certain else set()
     order = count()
     # (rank, tie-break, detours, text, where the text's own part starts, the cursors along that part)
     heap: list[tuple[int, int, int, bytes, int, list[Cursor]]] = []
@@ -50,9 +62,6 @@ def endings(cursor: Cursor, fuel: Fuel) -> Iterator[bytes]:
             tried.add(text)
             yield text
 
-    if not cursor.certain and cheapest is not None and (end := cursor.advance(cheapest)) and end.complete:
-        tried.add(cheapest)
-        yield cheapest
     yield from examine(cursor, b"", 0)
     while heap and fuel.left > 0:
         rank, _, detours, text, start, trail = heapq.heappop(heap)

@@ -258,6 +258,22 @@ class JsonCursor(Cursor):
         return self._level.certain
 
     def ending(self) -> bytes | None:
+        """Which items are free to fill a unique array is known only once its open item has closed."""
+        text = self._cheapest()
+        array = self._level if self._level.is_object or self._phase is SCALAR else self._level.parent
+        while array and not array.certain and not array.lacks_unique_items(besides=1):
+            array = array.parent
+        if array is None or array.certain or text is None:
+            return text
+        cursor: JsonCursor | None = self
+        for length in range(1, len(text) + 1):
+            if not (cursor := cursor and cursor.advance(text[length - 1 : length])):
+                break
+            if cursor._level.depth == array.depth and cursor._level.count > array.count:
+                return joined(text[:length], cursor.ending())
+        return text
+
+    def _cheapest(self) -> bytes | None:
         graph, level, phase = self._graph, self._level, self._phase
         endings: list[bytes | None] = []
         if phase is SCALAR:
@@ -273,8 +289,8 @@ class JsonCursor(Cursor):
                 )
                 for key, state, (member, option) in keys
             ]
-        elif phase is AFTER_VALUE or self._just_opened:
-            options = [option for option in level.options if phase is not AFTER_VALUE or self._fits_gap(option)]
+        elif phase is AFTER_VALUE or self._just_opened or (phase is BEFORE_VALUE and level.lacks_unique_items(0)):
+            options = [option for option in level.options if self._may_follow(option)]
             endings = [level.ending(graph, option, level.count) for option in options]
             if phase is not AFTER_VALUE:
                 endings = [ending and ending.removeprefix(b",") for ending in endings]
@@ -285,8 +301,10 @@ class JsonCursor(Cursor):
             endings = [joined(colon, graph.shortest[node], level.ending_after(graph, node)) for node, _ in level.slots]
         return shortest_of(endings)
 
-    def _fits_gap(self, option: Option) -> bool:
-        return not self._gap or option[0].may_close(option[1], self._level.count)
+    def _may_follow(self, option: Option) -> bool:
+        """Whitespace after a value commits the text to closing, and a comma to going on."""
+        closes = option[0].may_close(option[1], self._level.count)
+        return closes or not self._gap if self._phase is AFTER_VALUE else self._just_opened or not closes
 
     @property
     def wide(self) -> bool:

@@ -15,20 +15,24 @@ from grammars.schema.nodes import ContainerVariant, Graph, Variant
 Option = tuple[ContainerVariant, int]  # a variant and its progress
 Slot = tuple[int, Option | None]  # a node that the value being read may take, and the option which that leaves
 
+_FEW = 16
+
 
 class Seen:
-    """Earlier keys or items of a container, as a linked list so that levels can share it."""
+    """Earlier keys or items of a container. Successive levels share the set, and copy only the latest few."""
 
     __slots__ = ("_earlier", "_latest")
 
-    def __init__(self, latest: object = (), earlier: Seen | None = None) -> None:
-        self._latest, self._earlier = latest, earlier
+    def __init__(self, earlier: frozenset[object] = frozenset(), latest: tuple[object, ...] = ()) -> None:
+        self._earlier, self._latest = earlier, latest
+
+    def plus(self, value: object) -> Seen:
+        if len(self._latest) > max(_FEW, len(self._earlier) // _FEW):
+            return Seen(self._earlier.union(self._latest), (value,))
+        return Seen(self._earlier, (*self._latest, value))
 
     def __contains__(self, value: object) -> bool:
-        link: Seen | None = self
-        while link and link._latest != value:
-            link = link._earlier
-        return link is not None
+        return value in self._earlier or value in self._latest
 
 
 _NOTHING_SEEN = Seen()
@@ -95,7 +99,7 @@ class Level:
         level = self._copy()
         level.slots, level.key = slots, key
         if remember:
-            level.seen = Seen(key, self.seen)
+            level.seen = self.seen.plus(key)
         return level
 
     def after_value(self, nodes: set[int], identify: Callable[[], object]) -> Level | None:
@@ -104,12 +108,16 @@ class Level:
         level.count += 1
         level.options = list(dict.fromkeys(option for node, option in self.slots if option and node in nodes))
         if not self.is_object and any(_is_unique(option) for option in level.options):
-            level.seen = Seen(item := identify(), self.seen)
+            level.seen = self.seen.plus(item := identify())
             if item in self.seen:
                 level.options = [option for option in level.options if not _is_unique(option)]
         if not level.certain and self.parent:
             level.certain = self.parent.certain and all(variant.certain for variant, _ in level.options)
         return level if level.options or not self.parent else None
+
+    def lacks_unique_items(self, besides: int) -> bool:
+        """Whether this may be an array of unique items that needs more than `besides` further ones."""
+        return not self.is_object and any(_is_unique(o) and self.count + besides < o[0].least for o in self.options)
 
     def inner_pointer(self) -> str:
         return f"{self.pointer}/{escape_pointer(self.key if self.is_object else self.count)}" if self.parent else ""

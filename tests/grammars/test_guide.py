@@ -8,6 +8,7 @@ import pytest
 
 from grammars.constraint import BudgetTooSmallError, Constraint, DeadEndError, UnsatisfiableError
 from grammars.guide import Guide
+from grammars.schema.cursor import JsonCursor
 from tests.grammars import samples
 from tests.support import record
 
@@ -109,3 +110,35 @@ def test_a_loop_ends_early_unless_the_schema_asks_for_it(compile_constraint, voc
     decode(guide, wanting(json.dumps([7] * 400), vocabulary))
     assert (guide.cursor.complete, guide.looping) == (complete, not least)
     assert least or len(guide.tokens) < 200
+
+
+WIDE = {f"field_{index}": f"value {index}" for index in range(300)}
+
+
+@pytest.mark.parametrize(
+    ("extra", "bad_words", "bytes_per_token"), [({}, ("zebra",), 10), ({"unevaluatedProperties": False}, (), 300)]
+)
+def test_a_token_costs_no_more_in_a_long_document(
+    compile_constraint, vocabulary, monkeypatch, extra, bad_words, bytes_per_token
+):
+    compiled = compile_constraint(of_schema(record(**dict.fromkeys(WIDE, STRING)) | extra))
+    guide, read, advance = Guide(compiled, vocabulary, 8000, bad_words=bad_words), [], JsonCursor.advance
+    monkeypatch.setattr(JsonCursor, "advance", lambda cursor, data: read.append(len(data)) or advance(cursor, data))
+    held_back = 0
+    for token in vocabulary.encode(json.dumps(WIDE).encode()):
+        assert guide.offer(token)
+        held_back = max(held_back, len(guide.tokens) - guide.settle()[1])
+    assert sum(read) < bytes_per_token * len(guide.tokens)
+    assert held_back < 20
+
+
+@pytest.mark.parametrize(
+    ("items", "make"),
+    [(STRING, "item {}".format), ({"type": "integer"}, int), (record(a=STRING), lambda number: {"a": str(number)})],
+)
+def test_a_long_list_of_unique_items_is_not_steered_while_it_fits(compile_constraint, vocabulary, items, make):
+    compiled = compile_constraint(of_schema({"type": "array", "items": items, "uniqueItems": True, "minItems": 150}))
+    tokens = vocabulary.encode(json.dumps([make(number) for number in range(150)]).encode())
+    guide = Guide(compiled, vocabulary, len(tokens) + 8, closing=True, bad_words=("zebra",))
+    assert all(map(guide.offer, tokens))
+    assert not guide.cut_short

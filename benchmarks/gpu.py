@@ -48,12 +48,19 @@ def seconds(action, repeats=REPEATS):
     return statistics.median(once() for _ in range(repeats))
 
 
-def step_seconds(runner, vocabulary, compiled, batch):
+def step_seconds(runner, vocabulary, compiled, batch, pass_seconds):
+    """Return the time in which every sequence gets a token. That takes two steps when the batch goes in halves."""
     requests = [([3 + row % 250] * PROMPT, compiled, Sampling(seed=row), 2000) for row in range(batch)]
-    stepper = stepper_with(runner, PAGES, vocabulary, requests, picker=DevicePicker(runner))
-    for _ in range(2 + batch * PROMPT // 2048):  # the prompts
-        stepper.step()
-    return seconds(stepper.step, STEPS)
+    stepper = stepper_with(runner, PAGES, vocabulary, requests, picker=DevicePicker(runner), pass_seconds=pass_seconds)
+    generations = list(stepper._generations.values())
+
+    def advance(tokens):
+        while any(len(each.guide.tokens) < tokens and not each.over for each in generations):
+            stepper.step()
+        return sum(len(each.guide.tokens) for each in generations)
+
+    before = advance(2)
+    return seconds(lambda: advance(2 + STEPS), 1) * batch / (advance(0) - before)
 
 
 def generate_seconds(model, vocabulary, batch):
@@ -79,11 +86,13 @@ def measure(name, sizes, vocabulary, compiled):
     size = sum(p.nbytes for p in model.parameters()) - model.model.embed_tokens.weight.nbytes
     read = seconds(torch.ones(size // 4, device=DEVICE).sum)
     print(f"{name}: reading the weights once takes {read * 1e3:.2f} ms")
+    passes = {}
     for draft in (0, 3) if TINY else (0, 3, 7, 15, 31, 63):
         chunk = Chunk([5] * (draft + 1), PROMPT, [0, 1, 2], [True] * (draft + 1))
-        print(f"  a pass with a draft of {draft}: {seconds(lambda chunk=chunk: runner.run([chunk])) * 1e3:.2f} ms")
+        passes[draft] = seconds(lambda chunk=chunk: runner.run([chunk]))
+        print(f"  a pass with a draft of {draft}: {passes[draft] * 1e3:.2f} ms")
     for batch, baseline in baselines.items():
-        free, shaped = (step_seconds(runner, vocabulary, form, batch) for form in (None, compiled))
+        free, shaped = (step_seconds(runner, vocabulary, form, batch, passes[0]) for form in (None, compiled))
         print(
             f"  batch {batch}: a step takes {shaped * 1e3:.2f} ms, {shaped / read:.1f} times the read;"
             f" the constraint is {1 - free / shaped:.0%} of it; {baseline / shaped:.1f} times as fast as `generate`"

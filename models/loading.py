@@ -14,16 +14,18 @@ from models.batch import PAGE_TOKENS, Chunk, Runner
 from models.checkpoint import read_checkpoint
 from models.cpu.runner import CpuRunner, can_run
 from models.errors import StartError
+from models.gpu.rehearsal import rehearse
 from models.llama import is_int8
 from models.messages import Ready, Sampling, WorkerSettings
 from models.pages import pages_for
 from models.portable import PortableRunner
 from models.prompts import Prompter
-from models.stepper import Picker
+from models.stepper import DRAFT_ROWS, Picker
 
 _log = logging.getLogger("castwell")
 
 _SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+_CPU_PREFILL_ROWS, _ACCELERATOR_PREFILL_ROWS = 128, 2048
 _PROBE_TEXT = "The ferry leaves the north pier at nine, and the last one comes back an hour before dark."
 
 
@@ -34,7 +36,9 @@ class LoadedModel:
     prompter: Prompter
     vocabulary: Vocabulary
     defaults: Sampling
-    pass_rows: float
+    prefill_rows: int
+    pass_seconds: float  # the fixed cost of a forward pass
+    pass_rows: float  # the same, as a number of rows
     ready: Ready
 
 
@@ -51,7 +55,13 @@ def load(settings: WorkerSettings) -> LoadedModel:
     runner, fallback = choose_runner(
         model, context, threads, tokenizer.encode(_PROBE_TEXT)[: min(context, PAGE_TOKENS)]
     )
-    pages = _cache_pages(settings, device, runner.page_bytes(), context)
+    prefill_rows = _CPU_PREFILL_ROWS if device.type == "cpu" else _ACCELERATOR_PREFILL_ROWS
+    picker, reserve = None, 0
+    if isinstance(runner, PortableRunner) and device.type == "cuda":
+        picker, reserve, fault = rehearse(runner, context, prefill_rows, DRAFT_ROWS + settings.max_num_seqs)
+        if fault:
+            _log.warning("Sampling on the host, because %s", fallback := fault)
+    pages = _cache_pages(settings, device, runner.page_bytes(), context, reserve)
     runner.allocate(pages)
 
     generation = model.generation_config.to_diff_dict()
@@ -62,11 +72,12 @@ def load(settings: WorkerSettings) -> LoadedModel:
     prompter, size = Prompter(tokenizer, context), model.get_output_embeddings().out_features
     return LoadedModel(
         runner,
-        _picker(runner),
+        picker,
         prompter,
         Vocabulary(tokenizer.backend_tokenizer.to_str(), size, ends, prompter.spoken),
         Sampling(**{name: generation[name] for name in _SAMPLING_DEFAULTS if name in generation}),
-        _pass_rows(runner, min(context, PAGE_TOKENS)),
+        prefill_rows,
+        *_pass_cost(runner, min(context, PAGE_TOKENS)),
         Ready(str(device), dtype_name, runner.name, fallback, context, pages, prompter.habits),
     )
 
@@ -88,14 +99,6 @@ def _tuned_runner(model: Any, context: int, threads: int) -> Runner | None:
 
         return GpuRunner(model, context)
     return CpuRunner(model, context, threads) if can_run(model, context) else None
-
-
-def _picker(runner: Runner) -> Picker | None:
-    if not (isinstance(runner, PortableRunner) and runner.name == "tuned"):
-        return None
-    from models.gpu.picker import DevicePicker  # needs Triton
-
-    return DevicePicker(runner)
 
 
 def choose_runner(model: Any, context: int, threads: int, probe: list[int]) -> tuple[Runner, str | None]:
@@ -132,8 +135,8 @@ def choose_runner(model: Any, context: int, threads: int, probe: list[int]) -> t
     raise StartError(f"{type(model).__name__} is not supported: its logits change in a packed batch")
 
 
-def _cache_pages(settings: WorkerSettings, device: torch.device, page_bytes: int, context: int) -> int:
-    size = hardware.cache_bytes(device, settings.gpu_memory_utilization, pages_for(context) * page_bytes)
+def _cache_pages(settings: WorkerSettings, device: torch.device, page_bytes: int, context: int, reserve: int) -> int:
+    size = hardware.cache_bytes(device, settings.gpu_memory_utilization, pages_for(context) * page_bytes) - reserve
     pages = int(settings.kv_cache_mb * 2**20 if settings.kv_cache_mb else size) // page_bytes
     if pages < pages_for(settings.max_model_len or 1):
         raise StartError(f"the KV cache has room for only {max(pages, 0) * PAGE_TOKENS} tokens; lower --max-model-len")
@@ -142,8 +145,8 @@ def _cache_pages(settings: WorkerSettings, device: torch.device, page_bytes: int
     return pages
 
 
-def _pass_rows(runner: Runner, rows: int) -> float:
-    """Measure the fixed cost of a forward pass, in rows."""
+def _pass_cost(runner: Runner, rows: int) -> tuple[float, float]:
+    """Measure the fixed cost of a forward pass, in seconds and in rows."""
 
     def seconds(count: int) -> float:
         started = time.perf_counter()
@@ -152,4 +155,4 @@ def _pass_rows(runner: Runner, rows: int) -> float:
         return time.perf_counter() - started
 
     one, many = (min(seconds(count) for _ in range(5)) for count in (1, rows))
-    return max(one / (many / rows) - 1, 1)
+    return one, max(one / (many / rows) - 1, 1)

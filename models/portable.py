@@ -12,6 +12,11 @@ from models.errors import StartError
 from models.stock import Attention, stock_logits
 
 
+def fetch_logits(row: torch.Tensor, tokens: TokenIds | None) -> Logits:
+    logits: Logits = row.cpu().numpy()
+    return logits.copy() if tokens is None else logits[tokens]
+
+
 class PortableRunner:
     name = "portable"
 
@@ -55,11 +60,10 @@ class PortableRunner:
             contexts.append(self._tensor(slots[: chunk.position + len(chunk.tokens)]))
         attend = partial(self._attend, [len(chunk.tokens) for chunk in chunks], contexts, self._tensor(rows.slots()))
         tokens, positions, outputs = map(self._tensor, (rows.tokens, rows.positions, rows.outputs))
-        self.all_logits = stock_logits(self._model, tokens, positions, outputs, attend)
+        self.all_logits = stock_logits(self._model, tokens, positions, outputs, attend).float()
 
     def logits(self, output: int, tokens: TokenIds | None) -> Logits:
-        logits: Logits = self.all_logits[output].cpu().numpy()
-        return logits.copy() if tokens is None else logits[tokens]
+        return fetch_logits(self.all_logits[output], tokens)
 
     def _store(self, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> None:
         keys, values = self._cache[layer]

@@ -27,7 +27,7 @@ class Sampler:
         def setting(name: str, neutral: float) -> float:
             return next((v for v in (getattr(asked, name), getattr(defaults, name)) if v is not None), neutral)
 
-        self._asked, self._size = asked, vocabulary_size
+        self._asked, self.vocabulary_size = asked, vocabulary_size
         self.temperature = setting("temperature", 1)
         self.top_k, self.top_p, self.min_p = int(setting("top_k", 0)), setting("top_p", 1), setting("min_p", 0)
         self._repetition_penalty = setting("repetition_penalty", 1)
@@ -65,8 +65,8 @@ class Sampler:
         wide = guide.cursor.wide
         mask = guide.mask() if self.needs_mask(guide.cursor) else None
         listed = None if mask is None or wide else np.flatnonzero(mask)
-        tokens = _every_token(self._size) if listed is None else listed
-        guide.loosely_masked |= not wide and bool(guide.tokens) and len(tokens) > self._size // 4
+        tokens = _every_token(self.vocabulary_size) if listed is None else listed
+        guide.loosely_masked |= not wide and bool(guide.tokens) and len(tokens) > self.vocabulary_size // 4
         if not len(tokens):
             return
         scores = logits_of(listed)

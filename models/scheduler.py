@@ -16,6 +16,7 @@ class Sequence:
     computed: int = 0  # tokens whose keys and values are in the cache
     cached_tokens: int | None = None  # of the prompt, when it was first admitted
     pages: list[int] = field(default_factory=list)
+    removals: int = 0  # a pass that began before the latest one is void for this sequence
 
     @property
     def pending(self) -> int:
@@ -77,12 +78,13 @@ class Scheduler(Generic[S]):
         self.restart(victim := max(reversed(self.running), key=lambda sequence: counts[sequence.tenant]))
         return victim
 
-    def plan(self) -> dict[S, int]:
+    def plan(self, most_decoding: int | None = None) -> dict[S, int]:
         """Return how many pending tokens of each sequence to run. Some make way if the cache is full."""
         for sequence in self.running.copy():
             while sequence.pages and not self.pool.grow(sequence.pages, len(sequence.tokens)):
                 self._preempt()
-        counts = {sequence: int(sequence.pending == 1) for sequence in self.running}
+        decoding = set([sequence for sequence in self.running if sequence.pending == 1][:most_decoding])
+        counts = {sequence: int(sequence in decoding) for sequence in self.running}
         prompts = [sequence for sequence in self.running if sequence.pending > 1]
         # Each tenant's oldest prompt goes first, and a long one leaves room for the others.
         places = {s: sum(other.tenant == s.tenant for other in prompts[:index]) for index, s in enumerate(prompts)}
@@ -95,7 +97,7 @@ class Scheduler(Generic[S]):
         return {sequence: count for sequence, count in counts.items() if count}
 
     def advance(self, sequence: S, count: int) -> None:
-        """Record that a pass has run `count` pending tokens."""
+        """Record that a pass runs `count` pending tokens. A device keeps the order, so later passes may use them."""
         sequence.computed += count
         if count > 1:
             self.pool.remember(sequence.pages, sequence.tokens[: sequence.computed], sequence.tenant)
@@ -112,4 +114,4 @@ class Scheduler(Generic[S]):
         self.running.remove(sequence)
         self.pool.remember(sequence.pages, sequence.tokens[: sequence.computed], sequence.tenant)
         self.pool.release(sequence.pages)
-        sequence.computed = 0
+        sequence.computed, sequence.removals = 0, sequence.removals + 1

@@ -1,13 +1,15 @@
 """One step of generation: schedule, draft, run one forward pass, then sample and verify."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
+from typing import NamedTuple, Protocol
 
 from grammars.constraint import TooComplexError
-from models.batch import Chunk, Runner
+from models.batch import Chunk, Logits, Runner, TokenIds
 from models.drafting import Draft, Drafter
 from models.errors import failure
 from models.generation import Generation
@@ -17,20 +19,45 @@ from models.scheduler import Scheduler
 # What one request's constraint may cost the loop that all requests share: some hundred times the usual.
 _SECONDS_PER_REQUEST = 3.0
 _SECONDS_PER_TOKEN = 0.003
-_DRAFT_ROWS = 1024  # in one pass, which bounds the memory for logits
+DRAFT_ROWS = 1024  # in one pass, which bounds the memory for logits
 
-# Samples all of a pass's outputs at once, and gives the best few tokens of each.
-Picker = Callable[[list[tuple[Generation, Draft]]], list[list[int]]]
+LogitsOf = Callable[[int, TokenIds | None], Logits]
+
+
+class Picks(Protocol):
+    """A pass's samples, which a device may still be computing."""
+
+    def wait(self) -> list[list[int]]:
+        """Return each output's best few tokens, supposing that the draft before it holds."""
+
+    def logits(self, output: int, tokens: TokenIds | None) -> Logits: ...
+
+
+Picker = Callable[[list[tuple[Generation, Draft]]], Picks]
+
+
+class _Pass(NamedTuple):
+    turns: list[tuple[Generation, Draft]]  # of the sequences that get tokens from it
+    removals: list[int]
+    picks: Picks | None
 
 
 class Stepper:
     def __init__(
-        self, runner: Runner, scheduler: Scheduler[Generation], drafter: Drafter | None, picker: Picker | None = None
+        self,
+        runner: Runner,
+        scheduler: Scheduler[Generation],
+        drafter: Drafter | None,
+        picker: Picker | None = None,
+        pass_seconds: float = math.inf,
     ) -> None:
+        """With a picker, passes run beside the host. `pass_seconds` is the fixed cost of one."""
         self._runner, self._scheduler, self._drafter = runner, scheduler, drafter
-        self._picker = picker
+        self._picker, self._pass_seconds = picker, pass_seconds
         self._generations: dict[str, Generation] = {}
         self._events: list[Event] = []
+        self._underway: _Pass | None = None
+        self._turn_seconds = 0.0  # what the host lately spends on a sequence in a step
 
     @property
     def idle(self) -> bool:
@@ -48,13 +75,23 @@ class Stepper:
             self._scheduler.remove(generation)
 
     def step(self) -> list[Event]:
+        """If the host's work takes longer than a further pass, the batch goes in halves, and one hides the other."""
         for source, target in self._scheduler.admit():
             self._runner.copy_page(source, target)
-        counts = self._scheduler.plan()
+        running = len(self._scheduler.running)
+        in_halves = self._picker and running > 1 and running * self._turn_seconds > self._pass_seconds
+        earlier, latest = self._underway, self._start_pass((running + 1) // 2 if in_halves else None)
+        self._underway = latest if in_halves else None
+        for finished in filter(None, (earlier, None if in_halves else latest)):
+            self._finish_pass(finished)
+        events, self._events = self._events, []
+        return events
+
+    def _start_pass(self, most_decoding: int | None) -> _Pass:
+        counts = self._scheduler.plan(most_decoding)
         sampled = sum(count == generation.pending for generation, count in counts.items())
         threshold = self._drafter.threshold(sampled) if self._drafter else 1.0
-        turns: list[tuple[Generation, int, Draft]] = []
-        chunks = []
+        turns, chunks = [], []
         for generation, count in counts.items():
             with self._charged_to(generation):
                 draft = (
@@ -64,21 +101,22 @@ class Stepper:
                 reads_all = generation.scorer is not None or generation.guide.loosely_masked
                 wide = [reads_all or cursor.wide for cursor in draft.cursors]
                 chunks.append(Chunk(tokens, generation.computed, generation.pages, wide))
-                turns.append((generation, count, draft))
+                self._scheduler.advance(generation, count)
+                turns += [(generation, draft)] if draft.cursors else []
         if chunks:
             self._runner.run(chunks)
-        sampling = [(generation, draft) for generation, _, draft in turns if draft.cursors]
-        picks = self._picker(sampling) if self._picker and sampling else None
+        picks = self._picker(turns) if self._picker and turns else None
+        return _Pass(turns, [generation.removals for generation, _ in turns], picks)
+
+    def _finish_pass(self, done: _Pass) -> None:
+        best, logits_of = (done.picks.wait(), done.picks.logits) if done.picks else (None, self._runner.logits)
         output = 0
-        for generation, count, draft in turns:
-            self._scheduler.advance(generation, count)
-            if draft.cursors:
+        for (generation, draft), removals in zip(done.turns, done.removals, strict=True):
+            if generation.removals == removals:
                 with self._charged_to(generation):
-                    self._verify(generation, draft, output, picks)
+                    self._verify(generation, draft, output, logits_of, best)
                     self._report(generation)
             output += len(draft.cursors)
-        events, self._events = self._events, []
-        return events
 
     @contextmanager
     def _charged_to(self, generation: Generation) -> Iterator[None]:
@@ -89,10 +127,12 @@ class Stepper:
         except Exception as error:
             self._events.append(failure(generation.request.id, error))
             self.remove(generation.request.id)
-        generation.constraint_seconds += time.thread_time() - started
+        seconds = time.thread_time() - started
+        generation.constraint_seconds += seconds
+        self._turn_seconds += (2 * seconds - self._turn_seconds) / 256  # a turn is in here to draft and to verify
 
     def _draft(self, generation: Generation, threshold: float, sequences: int) -> Draft:
-        guide, most = generation.guide, _DRAFT_ROWS // sequences
+        guide, most = generation.guide, DRAFT_ROWS // sequences
         draft = nothing = Draft([], [guide.cursor], [[]])
         if generation.forced:
             tokens = generation.forced[len(guide.tokens) : -1][:most]
@@ -105,7 +145,9 @@ class Stepper:
             else nothing
         )
 
-    def _verify(self, generation: Generation, draft: Draft, first_output: int, picks: list[list[int]] | None) -> None:
+    def _verify(
+        self, generation: Generation, draft: Draft, first_output: int, logits_of: LogitsOf, best: list[list[int]] | None
+    ) -> None:
         """Sample at each position in turn, for as long as that gives the draft's token."""
         guide, drafter = generation.guide, None if generation.forced else self._drafter
         for index, before in enumerate(draft.cursors):
@@ -114,9 +156,9 @@ class Stepper:
                 break
             taken = False
             if generation.scorer:
-                generation.scorer.before(guide, self._runner.logits(first_output + index, None))
-            ranked = generation.sampler.ranked(guide, partial(self._runner.logits, first_output + index))
-            picked = picks[first_output + index] if picks else []
+                generation.scorer.before(guide, logits_of(first_output + index, None))
+            ranked = generation.sampler.ranked(guide, partial(logits_of, first_output + index))
+            picked = best[first_output + index] if best else []
             for token in [generation.forced[len(guide.tokens)]] if generation.forced else chain(picked, ranked):
                 taken = guide.offer(token, draft.cursors[index + 1] if token == drafted else None)
                 if taken or guide.exhausted:

@@ -23,17 +23,17 @@ Attend = Callable[[Attention, torch.Tensor, torch.Tensor, torch.Tensor], torch.T
 
 
 def stock_logits(
-    model: Any, tokens: torch.Tensor, positions: torch.Tensor, outputs: torch.Tensor, attend: Attend
+    model: Any, tokens: torch.Tensor, positions: torch.Tensor, outputs: torch.Tensor | None, attend: Attend
 ) -> torch.Tensor:
+    """`outputs` are the rows whose logits are wanted, or None for all."""
     own = model.config._attn_implementation
     model.config._attn_implementation = _NAME
     try:
-        result = model(
-            tokens[None], position_ids=positions[None], logits_to_keep=outputs, use_cache=False, attend=attend
-        )
+        keep = 0 if outputs is None else outputs
+        result = model(tokens[None], position_ids=positions[None], logits_to_keep=keep, use_cache=False, attend=attend)
     finally:
         model.config._attn_implementation = own
-    logits: torch.Tensor = result.logits[0].float()
+    logits: torch.Tensor = result.logits[0]
     return logits
 
 

@@ -30,8 +30,6 @@ from models.scheduler import Scheduler
 from models.stepper import Stepper
 
 _HEARTBEAT_SECONDS = 0.5
-_PREFILL_ROWS = {"cpu": 128}
-_ACCELERATOR_PREFILL_ROWS = 2048
 
 
 class _Parent:
@@ -65,11 +63,9 @@ def main() -> None:
     ready = model.ready
     grammars = GrammarCache(model.vocabulary, int(settings.grammar_cache_mb * 2**20), settings.engine)
     intake = Intake(model.prompter, model.vocabulary, grammars, model.defaults, parent.send)
-    prefill_rows = _PREFILL_ROWS.get(ready.device, _ACCELERATOR_PREFILL_ROWS)
-    scheduler = Scheduler[Generation](PagePool(ready.cache_pages), settings.max_num_seqs, prefill_rows)
-    stepper = Stepper(
-        model.runner, scheduler, Drafter(model.vocabulary, model.pass_rows) if settings.drafts else None, model.picker
-    )
+    scheduler = Scheduler[Generation](PagePool(ready.cache_pages), settings.max_num_seqs, model.prefill_rows)
+    drafter = Drafter(model.vocabulary, model.pass_rows) if settings.drafts else None
+    stepper = Stepper(model.runner, scheduler, drafter, model.picker, model.pass_seconds)
     noisy(np.zeros(1, np.float32), np.zeros(1, np.int64), 1.0, 0, 0)  # compiles it before a request needs it
     gc.collect()
     gc.freeze()  # or each full collection would walk all of torch and transformers

@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -5,18 +6,21 @@ import sys
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from grammars.constraint import Constraint
 from grammars.vocabulary import Vocabulary
+from models import stock
 from models.batch import Chunk
 from models.drafting import Drafter
 from models.gpu import runner as gpu_runner
-from models.gpu.picker import DevicePicker
+from models.gpu.picker import DevicePicker, DevicePicks
+from models.gpu.rehearsal import rehearse
 from models.gpu.runner import GpuRunner
-from models.messages import Sampling
+from models.messages import Load, Sampling
 from models.portable import PortableRunner
 from tests.models.synthetic import byte_level_tokenizer, compiler_for, stepper_with, texts_from
-from tests.models.test_runners import LLAMA3, MIXED, SCALED_FROM, runner_for, worst_error
+from tests.models.test_runners import FAMILIES, LLAMA3, MIXED, SCALED_FROM, runner_for, worst_error
 from tests.models.tiny import CONTEXT, stock_logits, tiny_model
 from tests.support import ENGINES
 
@@ -65,14 +69,66 @@ def test_the_device_picks_what_the_host_does(device, monkeypatch, engine):
     runner = PortableRunner(tiny_model("llama").to(device))
     runner.allocate(8)
 
-    def texts(drafter=None, picker=None):
+    def texts(**parts):
         requests = [([5, 6, 7], compile_on(c, engine), sampling, 28) for c in constraints for sampling in samplings]
-        return texts_from(stepper_with(runner, 8, vocabulary, requests, drafter, picker))
+        return texts_from(stepper_with(runner, 8, vocabulary, requests, **parts))
 
-    on_host, fetched, fetch = texts(), [], runner.logits
-    monkeypatch.setattr(runner, "logits", lambda *arguments: fetched.append(1) or fetch(*arguments))
-    assert texts(Drafter(vocabulary, pass_rows=60), DevicePicker(runner)) == on_host
+    on_host, fetched, fetch = texts(), [], DevicePicks.logits
+    monkeypatch.setattr(DevicePicks, "logits", lambda *arguments: fetched.append(1) or fetch(*arguments))
+    assert texts(drafter=Drafter(vocabulary, pass_rows=60), picker=DevicePicker(runner)) == on_host
     assert len(fetched) < sum(map(len, on_host)) / 3
+
+
+def test_halves_that_overlap_give_the_same_texts_across_preemption_and_aborts(device):
+    vocabulary = Vocabulary(byte_level_tokenizer(290).to_str(), 300, [2])
+    compiled = compiler_for(vocabulary)(Constraint("regex", "(0123|4567){4}[a-z]{4}"))
+    requests = [([3 + row] * (50 + 2 * row), compiled, Sampling(seed=row), 30) for row in range(6)]
+    runner = PortableRunner(tiny_model("llama").to(device))
+    runner.allocate(7)
+    expected = texts_from(stepper_with(runner, 7, vocabulary, requests))
+
+    picker, drafter = DevicePicker(runner), Drafter(vocabulary, pass_rows=60)
+    stepper = stepper_with(runner, 7, vocabulary, requests, drafter, picker=picker, pass_seconds=0)
+    texts, voided = {}, set()
+    for step in itertools.takewhile(lambda _: not stepper.idle, itertools.count()):
+        underway = list(zip(*stepper._underway[:2], strict=True)) if stepper._underway else []
+        if step == 2:
+            stepper.remove(aborted := underway[0][0][0].request.id)
+        texts |= {event.id: event.text for event in stepper.step()}
+        voided |= {turn[0].request.id for turn, removals in underway if turn[0].removals != removals} - set(texts)
+    assert texts == {str(row): text for row, text in enumerate(expected) if str(row) != aborted}
+    assert voided - {aborted}, "no sequence was preempted while its pass was underway"
+    assert stepper.load() == Load()
+
+
+@pytest.mark.parametrize(("fault", "words"), [(None, None), (lambda logits: -logits, "disagrees"), (len, "failed")])
+def test_the_rehearsal_checks_the_sampling_kernel(device, monkeypatch, fault, words):
+    monkeypatch.setattr(gpu_runner, "BUCKETS", (1,))
+    runner = GpuRunner(tiny_model("llama").to(device), CONTEXT)
+    runner.allocate(1)
+    if fault:
+        fetch = DevicePicks.logits
+        monkeypatch.setattr(DevicePicks, "logits", lambda *arguments: fault(fetch(*arguments)))
+    picker, reserve, reason = rehearse(runner, context=4, prompt_rows=5, outputs=7)
+    assert (len(runner.all_logits), reserve > 0) == (8, device.type == "cuda")
+    assert (picker and not reason) if fault is None else (not picker and words in reason)
+
+
+@pytest.mark.parametrize(("family", "_", "options"), [entry for entry in FAMILIES if entry[1] == "portable"])
+def test_stock_modules_read_no_result_on_the_host(family, _, options):
+    """If they did, they could not be captured in a graph. GPT-2 does only if it has a padding token."""
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, _, arguments=(), options=None):
+            operations.add(operation)
+            return operation(*arguments, **options or {})
+
+    model, rows, operations = tiny_model(family, **options, pad_token_id=None), torch.arange(4), set()
+    with torch.no_grad(), Watch():
+        stock.stock_logits(model, rows, rows, None, lambda _, query, *__: query.contiguous())
+    waiting = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    assert operations
+    assert {operation for operation in operations if waiting & set(operation.tags)} <= {torch.ops.aten.index.Tensor}
 
 
 @pytest.mark.parametrize("capability", [80, 90])
@@ -85,10 +141,11 @@ def test_every_kernel_compiles_for_real_cards(capability):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
-def test_graphs_in_bfloat16_across_preemption(device):
-    runner = runner_for(tiny_model("qwen3", torch.bfloat16).to(device))
-    assert runner.name == "tuned"
-    assert worst_error(tiny_model("qwen3", torch.bfloat16).float(), runner) < 0.15
+@pytest.mark.parametrize(("family", "options"), [("qwen3", {}), ("gemma3_text", MIXED)])
+def test_graphs_in_bfloat16_across_preemption(device, family, options):
+    runner = runner_for(tiny_model(family, torch.bfloat16, **options).to(device))
+    assert (runner.name, len(runner._graphs)) == ("tuned", len(gpu_runner.BUCKETS))
+    assert worst_error(tiny_model(family, torch.bfloat16, **options).float(), runner) < 0.15
 
 
 def test_the_benchmark_runs():

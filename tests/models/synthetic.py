@@ -53,9 +53,9 @@ def compiler_for(vocabulary):
     return compile_on
 
 
-def stepper_with(runner, pages, vocabulary, requests, drafter=None, picker=None):
+def stepper_with(runner, pages, vocabulary, requests, drafter=None, **parts):
     """Each request is a prompt's tokens, a compiled constraint or None, a Sampling and a budget."""
-    stepper = Stepper(runner, Scheduler(PagePool(pages), len(requests), 2048), drafter, picker)
+    stepper = Stepper(runner, Scheduler(PagePool(pages), len(requests), 2048), drafter, **parts)
     for number, (prompt, compiled, sampling, budget) in enumerate(requests):
         generation = Generation(
             tokens=list(prompt),

@@ -5,6 +5,7 @@ import re
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from grammars.constraint import Constraint
@@ -53,6 +54,20 @@ def test_a_multimodal_checkpoint_serves_its_text_model(tmp_path):
     text = tiny_model("gemma3_text", **MIXED).config.to_dict()
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model("gemma3", text_config=text, vision_config=vision))
     assert_same_greedy_text(model.eval(), loading.load(save(tmp_path, model)).runner)
+
+
+def test_an_fp8_checkpoint_loads_through_transformers(tmp_path):
+    model = tiny_model("qwen3", intermediate_size=128)
+    settings, weights = save(tmp_path, model), model.state_dict()
+    for name in [name for name in weights if name.endswith("_proj.weight")]:
+        scale = 2.0**-9
+        stored = (weights[name] / scale).to(torch.float8_e4m3fn)
+        weights[name].copy_(stored.float() * scale)
+        weights |= {name: stored, f"{name}_scale_inv": torch.full([size // 128 for size in stored.shape], scale)}
+    save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
+    model.config.quantization_config = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    model.config.save_pretrained(tmp_path)
+    assert_same_greedy_text(model, loading.load(settings).runner)
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -47,6 +47,10 @@ class BanningCursor(Cursor):
         return self._inner.wide
 
     @property
+    def room(self) -> int | None:
+        return self._inner.room
+
+    @property
     def place(self) -> Hashable:
         return None  # what a request picks under its own bans says nothing about others
 

@@ -56,6 +56,11 @@ class Cursor(ABC):
         return False
 
     @property
+    def room(self) -> int | None:
+        """How many more characters fit in the open JSON string, if it is nearly full."""
+        return None
+
+    @property
     def place(self) -> Hashable:
         """Names this position in a way that holds across requests and tells nothing of free text."""
         return None
@@ -117,6 +122,9 @@ class Reader(ABC):
 
     def wide(self, state: Any) -> bool:
         return False
+
+    def room(self, state: Any) -> int | None:
+        return None
 
 
 class ReaderCursor(Cursor):

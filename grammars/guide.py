@@ -118,6 +118,9 @@ class Guide:
         if not self._masks.fill(bits, tokens, ahead):
             return False
         flags, complete = bits.view(np.uint8), cursor.complete
+        if (room := cursor.room) is not None:  # engines are not told of lengths
+            fitting = self._vocabulary.fitting(room)
+            flags[: len(fitting)] &= fitting
         for token in self._vocabulary.ends:
             flags[token // 8] = int(flags[token // 8]) & ~(1 << token % 8) | complete << token % 8
         return True

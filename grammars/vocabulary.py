@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container, Iterable
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import msgspec
 import numpy as np
@@ -13,6 +13,7 @@ _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 # Byte-level tokenizers write the other bytes as the characters from U+0100 on.
 _BYTE_LEVEL = {0x100 + index: byte for index, byte in enumerate(b for b in range(256) if b not in _PRINTABLE)}
 _BYTE_FALLBACK = re.compile(r"<0x([0-9A-F]{2})>")
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _UNREACHABLE = 1 << 60
 
 
@@ -34,6 +35,7 @@ class Vocabulary:
             if token < size and token not in silent:
                 self.tokens[token] = piece.encode() if token in added else spell(piece)
         self.encode = lru_cache(maxsize=1 << 13)(self._encode)
+        self.fitting = cache(self._fitting)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Vocabulary, (self._tokenizer_json, self.size, self.ends, self._spoken)
@@ -55,6 +57,16 @@ class Vocabulary:
     def first_bytes(self) -> NDArray[np.int16]:
         """256 for a token without bytes."""
         return np.array([data[0] if data else 256 for data in self.tokens], np.int16)
+
+    @cached_property
+    def _plain_characters(self) -> NDArray[np.int32]:
+        """How many characters each token begins before its first quote or backslash."""
+        starts = (data.partition(b'"')[0].partition(b"\\")[0] for data in self.tokens)
+        return np.array([len(start.translate(None, _CONTINUATION_BYTES)) for start in starts], np.int32)
+
+    def _fitting(self, room: int) -> NDArray[np.uint8]:
+        """Return a bit for each token, which is clear if it overflows a JSON string with room for so many more."""
+        return np.packbits(self._plain_characters <= room, bitorder="little")
 
     def _encode(self, data: bytes) -> tuple[int, ...]:
         """Return tokens that spell exactly `data`, the tokenizer's own if possible. Empty if there are none."""

@@ -311,6 +311,15 @@ class JsonCursor(Cursor):
         return any(reader.wide(state) for reader, state, _ in self._readings)
 
     @property
+    def room(self) -> int | None:
+        most = None
+        for reader, state, _ in self._readings:
+            if (room := reader.room(state)) is None:
+                return None
+            most = max(most or 0, room)
+        return most
+
+    @property
     def place(self) -> Hashable:
         level = self._level
         spelled = next((state for reader, state, _ in self._readings if reader.spelled_out), None)

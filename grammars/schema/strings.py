@@ -18,6 +18,7 @@ _SHORT_ESCAPES = dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))
 _UNICODE_ESCAPE_BEGUN = re.compile(rb"\\u[0-9a-fA-F]{0,3}|\\u[0-9a-fA-F]{4}(?:\\|\\u[0-9a-fA-F]{0,4})?")
 _NOT_PRINTABLE_ASCII = chars.invert(((0x20, 0x7E),))
 _OPENING, _CLOSED = (-2, 0, b""), (-3, 0, b"")
+_NEARLY_FULL = 8  # with room for this many characters, most tokens fit
 
 
 def spell_json(value: Any) -> bytes:
@@ -104,6 +105,11 @@ class StringReader(Pattern):
 
     def wide(self, state: PatternState) -> bool:
         return state[0] >= 0 and super().wide(state)
+
+    def room(self, state: PatternState) -> int | None:
+        between_characters = state[0] >= 0 and not state[2]
+        left = self.most - state[1] if self.most is not None and between_characters else _NEARLY_FULL
+        return left if left < _NEARLY_FULL else None
 
 
 @lru_cache(maxsize=1 << 12)

@@ -1,4 +1,5 @@
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -22,7 +23,7 @@ from models.portable import PortableRunner
 from tests.models.synthetic import byte_level_tokenizer, compiler_for, stepper_with, texts_from
 from tests.models.test_runners import FAMILIES, LLAMA3, MIXED, SCALED_FROM, runner_for, worst_error
 from tests.models.tiny import CONTEXT, stock_logits, tiny_model
-from tests.support import ENGINES
+from tests.support import ENGINES, record
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # rows of padding hold whatever the memory did
@@ -59,8 +60,8 @@ def test_logits_match_the_stock_model(device, monkeypatch, family, options):
 def test_the_device_picks_what_the_host_does(device, monkeypatch, engine):
     vocabulary = Vocabulary(byte_level_tokenizer(290).to_str(), 300, [2])
     compile_on = compiler_for(vocabulary)
-    schema = '{"properties": {"total": {"type": "boolean"}, "note": {"type": "string"}}, "required": ["total", "note"]}'
-    constraints = Constraint("json", '{"type": "object", ' + schema[1:]), Constraint("regex", "(0123|4567){3}")
+    schema = record(total={"type": "boolean"}, note={"type": "string", "maxLength": 9})
+    constraints = Constraint("json", json.dumps(schema)), Constraint("regex", "(0123|4567){3}")
     samplings = [
         Sampling(temperature=0, repetition_penalty=1.5, logit_bias={40: 3.0}),
         Sampling(temperature=1.3, seed=1, frequency_penalty=1.0),

@@ -71,6 +71,17 @@ def test_a_mask_allows_all_that_the_cursor_does(compile_constraint, vocabulary, 
     assert followed > rounds
 
 
+@pytest.mark.parametrize(("written", "room"), [("", 3), ("é\\n", 1), ("a🌓c", 0)])
+def test_a_nearly_full_string_masks_the_words_that_overflow_it(compile_constraint, vocabulary, written, room):
+    schema = record(a={"anyOf": [{"type": "string", "maxLength": 3}, {"type": "string", "maxLength": 2}]})
+    guide = Guide(compile_constraint(Constraint("json", json.dumps(schema))), vocabulary, 100)
+    assert all(map(guide.offer, vocabulary.encode(f'{{"a": "{written}'.encode())))
+    mask = guide.mask()
+    assert all(mask[token] for token, data in enumerate(vocabulary.tokens) if data and guide.cursor.advance(data))
+    words = [data for token, data in enumerate(vocabulary.tokens) if mask[token] and data.isalpha()]
+    assert max(map(len, words), default=0) == room
+
+
 def test_the_manual_shows_the_table():
     manual = Path(__file__).parents[2].joinpath("docs/constraints.md").read_text(encoding="utf-8")
     for engines in CAPABILITIES.values():

@@ -18,6 +18,7 @@ _DECIMALS = rf"\.\d{{1,{_MOST_DECIMALS}}}"
 _INTEGER_BEGUN = re.compile(rf"-?{_WHOLE}?".encode())
 _NUMBER_BEGUN = re.compile(rf"-?(?:{_WHOLE}(?:\.|(?:{_DECIMALS})?(?:[eE][+-]?\d{{0,3}})?))?".encode())
 _NEIGHBOURS_TRIED = 32
+_PAST_FLOAT_PRECISION = 10**18  # once the digits make a number this large, more decimals reach no other float64
 
 
 def exact(number: float) -> Fraction:
@@ -135,14 +136,17 @@ def _spellings(magnitudes: Numbers, begun: str) -> Iterator[str]:
     fewest = max(len(decimals), 1) if point else 0
     for places in range(fewest, 1 if magnitudes.as_integer else _MOST_DECIMALS + 1):
         grid = common_multiple(magnitudes.step, Fraction(1, 10**places)) or Fraction(1)
-        for start, end in spans:
+        if places > fewest:
+            spans = [span for span in spans if span[0] * 10**places < _PAST_FLOAT_PRECISION]
+        for start, end in spans if all(grid % step for step in magnitudes.off_steps) else ():
             first = math.ceil(max(start, magnitudes.low or 0) / grid)
             for multiple in range(first, first + _NEIGHBOURS_TRIED + len(magnitudes.excluded)):
                 if (value := multiple * grid) >= end or (magnitudes.high is not None and value > magnitudes.high):
                     break
                 digits = f"{int(value * 10**places):0{places + 1}}"
                 yield f"{digits[:-places]}.{digits[-places:]}" if places else digits
-        if grid == magnitudes.step or (not magnitudes.step and places > fewest + 20 and not _tiny(magnitudes, spans)):
+        deep_enough = not magnitudes.step and places > fewest + 20 and not _tiny(magnitudes, spans)
+        if grid == magnitudes.step or deep_enough or not spans:
             return
 
 

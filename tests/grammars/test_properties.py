@@ -14,7 +14,7 @@ import pytest
 from grammars.compiler import parse
 from grammars.constraint import Constraint, ConstraintError, UnsatisfiableError
 from grammars.plain_forms import RegexForm
-from grammars.schema import formats
+from grammars.schema import formats, numbers
 from grammars.schema.build import GraphBuilder
 from grammars.schema.document import Document
 from grammars.schema.form import JsonForm
@@ -121,6 +121,16 @@ def test_numbers_are_judged_digit_by_digit(seed):
             assert accepts(form, text) == is_valid(value), (schema, text)
         for steps in (1, 2, 3, 6, 25):
             assert is_valid(json.loads(text := wander(form, rng, steps))), (schema, text)
+
+
+@pytest.mark.parametrize("step", [1, 0.5])
+def test_a_digit_that_leaves_a_float_no_fraction_is_refused_after_few_tries(monkeypatch, step):
+    form = JsonForm(json.dumps({"type": "number", "not": {"multipleOf": step}}), extra_keys=False)
+    assert accepts(form, "560000000000000.25")
+    cursor, tried, allows = form.start().advance(b"560000000000000"), [], numbers._allows
+    monkeypatch.setattr(numbers, "_allows", lambda *arguments: tried.append(1) or allows(*arguments))
+    assert cursor.advance(b"7") is None
+    assert 0 < len(tried) < 200
 
 
 @pytest.mark.parametrize("name", formats.PATTERNS)

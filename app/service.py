@@ -27,7 +27,6 @@ class Service:
         self.settings = settings
         self.metrics = Metrics()
         self.queue = RequestQueue(settings, self.metrics)
-        self._watchers: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -57,10 +56,9 @@ class Service:
         async def watch() -> None:
             while (await http.receive())["type"] != "http.disconnect":  # also sent once the response is complete
                 pass
-            self.queue.abort(request.id)
 
-        self._watchers.add(task := asyncio.create_task(watch()))
-        task.add_done_callback(self._watchers.discard)
+        trace.watchers.append(task := asyncio.create_task(watch()))
+        task.add_done_callback(lambda _: self.queue.abort(request.id))
         return next_reply
 
     def habits(self) -> TemplateHabits:

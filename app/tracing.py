@@ -1,5 +1,6 @@
 """Gives each HTTP request an id, and logs and counts it when it ends."""
 
+import asyncio
 import logging
 import time
 import uuid
@@ -21,6 +22,7 @@ class Trace:
     tenant: int = 0  # the number of the caller's key
     admitted: bool = False
     error: str | None = None
+    watchers: list[asyncio.Task[None]] = field(default_factory=list)  # each aborts some work when it ends
 
 
 TRACE: ContextVar[Trace] = ContextVar("trace")
@@ -44,6 +46,8 @@ def traced(app: Any, metrics: Metrics) -> Any:
         try:
             await app(scope, receive, send_with_id)
         finally:
+            for watcher in trace.watchers:  # when a client leaves, Ray cancels this call and sends no disconnect
+                watcher.cancel()
             route = scope.get("path_template") or "other"
             metrics.responses.labels(route, status).inc()
             if trace.error:

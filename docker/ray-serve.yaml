@@ -1,3 +1,11 @@
+controller_options:
+  runtime_env:
+    env_vars:
+      # Over Ray's object streams, some requests wait forever if their replica dies. Proxies inherit this.
+      RAY_SERVE_PROXY_USE_GRPC: "1"
+      RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH: "1073741824" # a reply with logprobs can pass the default 4 MB
+http_options:
+  request_timeout_s: 630 # just past Castwell's own deadline, for a request that Ray loses all the same
 applications:
   - name: castwell
     import_path: app.ray_serve:application

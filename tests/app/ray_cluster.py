@@ -12,10 +12,10 @@ from ray.serve.config import RequestRouterConfig
 from ray.serve.schema import ServeDeploySchema
 
 from app.ray_serve import deployment
-from tests.support import ADA, Server, wait_until
+from tests.support import ADA, ENDLESS, Server, wait_until
 
 config = yaml.safe_load(Path("docker/ray-serve.yaml").read_text())
-ServeDeploySchema(**config)
+controller_options = ServeDeploySchema(**config).controller_options
 shipped = config["applications"][0]["deployments"][0]
 cluster = Cluster()
 try:
@@ -24,7 +24,8 @@ try:
             num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=100 << 20
         )
     ray.init(cluster.address, _node_ip_address="127.0.0.1")
-    serve.start(http_options={"host": "127.0.0.1", "port": int(sys.argv[1])}, proxy_location="HeadOnly")
+    http_options = {"host": "127.0.0.1", "port": int(sys.argv[1]), "request_timeout_s": 45}
+    serve.start(http_options=http_options, proxy_location="HeadOnly", controller_options=controller_options)
     scaled_down = deployment.options(
         autoscaling_config=shipped["autoscaling_config"] | {"min_replicas": 2, "max_replicas": 2},
         request_router_config=RequestRouterConfig(**shipped["request_router_config"]),
@@ -38,15 +39,20 @@ try:
 
     def ask(number):
         reply = server.post("/generate/json", json=ADA, headers={"x-session-id": str(number)})
-        assert reply.status_code >= 500 or reply.json()["value"]["year"] == 1815
+        assert reply.status_code in (408, 500, 503) or reply.json()["value"]["year"] == 1815
         return reply
 
     assert len(replicas()) == 2
     assert all([ask(0).json()["usage"]["cached_tokens"] for _ in range(6)][1:])
     assert [name for name, _ in server.events(**ADA)][-1] == "done"
+    session = {"x-session-id": "leaves"}
+    with server.stream("POST", "/generate/regex", json=ENDLESS | {"stream": True}, headers=session) as stream:
+        next(lines := stream.iter_lines())
+        assert server.get("/health", headers=session).json()["running"] == 1
+    wait_until(lambda: not server.get("/health", headers=session).json()["running"], 10)
     replies = [ThreadPoolExecutor(1).submit(ask, number) for number in range(32)]
     ray.kill(replicas()[0])
-    assert any(reply.result().is_success for reply in replies)
+    assert 200 in {reply.result().status_code for reply in replies}
     wait_until(lambda: all(ask(number).is_success for number in range(8)), 120)
     print("survived")
 finally:

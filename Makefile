@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# These tests run against the server's own deadlines, so they share the cores with no others.
+ALONE := tests/app/test_production.py tests/app/test_ray.py
 
 .PHONY: serve test test-gpu soak
 
@@ -11,7 +13,8 @@ test: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore=,$(ALONE))
+	$(BIN)/pytest $(ALONE)
 
 soak: .venv/dev
 	$(BIN)/python -m benchmarks.soak
@@ -27,7 +30,7 @@ test-gpu: .venv/dev
 	touch $@
 
 .venv/dev: .venv/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	$(PYTHON) -m venv .venv/schemathesis # apart, as it needs an older jsonschema-rs
-	.venv/schemathesis/bin/pip install --quiet schemathesis==4.32.5
+	.venv/schemathesis/bin/pip install --quiet --no-compile schemathesis==4.32.5
 	touch $@

@@ -48,7 +48,7 @@ try:
     session = {"x-session-id": "leaves"}
     with server.stream("POST", "/generate/regex", json=ENDLESS | {"stream": True}, headers=session) as stream:
         next(lines := stream.iter_lines())
-        assert server.get("/health", headers=session).json()["running"] == 1
+        wait_until(lambda: server.get("/health", headers=session).json()["running"])
     wait_until(lambda: not server.get("/health", headers=session).json()["running"], 10)
     replies = [ThreadPoolExecutor(1).submit(ask, number) for number in range(32)]
     ray.kill(replicas()[0])

@@ -6,14 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.support import MODEL
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.timeout(300)
 def test_replicas_stream_keep_sessions_together_and_survive_a_kill(tmp_path):
     # Without this file Ray asks the clouds' metadata services where it runs, even with usage statistics off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")

@@ -107,7 +107,7 @@ class Compiler:
     def _could_produce(self, compiled: Compiled, text: bytes) -> bool:
         guide = Guide(compiled, self._vocabulary, budget=len(text) + compiled.min_tokens)
         for token in self._vocabulary.encode.__wrapped__(text):
-            mask = None if guide.cursor.wide and guide.cursor.room is None else guide.mask()
+            mask = guide.mask() if guide.cursor.needs_mask else None
             if (mask is not None and not mask[token]) or not guide.offer(token):
                 return False
         return guide.text == text and guide.cursor.complete

@@ -61,6 +61,11 @@ class Cursor(ABC):
         return None
 
     @property
+    def needs_mask(self) -> bool:
+        """Where most tokens are allowed, the best one nearly always is, and a mask would be wasted work."""
+        return not self.wide or self.room is not None
+
+    @property
     def place(self) -> Hashable:
         """Names this position in a way that holds across requests and tells nothing of free text."""
         return None

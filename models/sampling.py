@@ -57,8 +57,7 @@ class Sampler:
         logits[places[found]] = (np.where(before > 0, before / penalties, before * penalties) + offsets)[found]
 
     def needs_mask(self, cursor: Cursor) -> bool:
-        """Where most tokens are allowed, the best one nearly always is, and a mask would be wasted work."""
-        return self.truncates or not cursor.wide or cursor.room is not None
+        return self.truncates or cursor.needs_mask
 
     def ranked(self, guide: Guide, logits_of: Callable[[TokenIds | None], Logits]) -> Iterator[int]:
         """Yield tokens, best first. The caller stops at the first that the guide takes."""

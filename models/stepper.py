@@ -82,8 +82,10 @@ class Stepper:
         in_halves = self._picker and running > 1 and running * self._turn_seconds > self._pass_seconds
         earlier, latest = self._underway, self._start_pass((running + 1) // 2 if in_halves else None)
         self._underway = latest if in_halves else None
-        for finished in filter(None, (earlier, None if in_halves else latest)):
-            self._finish_pass(finished)
+        if earlier:
+            self._finish_pass(earlier)
+        if not in_halves:
+            self._finish_pass(latest)
         events, self._events = self._events, []
         return events
 

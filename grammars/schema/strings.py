@@ -107,9 +107,10 @@ class StringReader(Pattern):
         return state[0] >= 0 and super().wide(state)
 
     def room(self, state: PatternState) -> int | None:
-        between_characters = state[0] >= 0 and not state[2]
-        left = self.most - state[1] if self.most is not None and between_characters else _NEARLY_FULL
-        return left if left < _NEARLY_FULL else None
+        position, count, begun = state
+        if self.most is None or position < 0 or begun:
+            return None
+        return left if (left := self.most - count) < _NEARLY_FULL else None
 
 
 @lru_cache(maxsize=1 << 12)

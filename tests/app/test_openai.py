@@ -16,7 +16,7 @@ from pydantic_ai import Agent
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from tests.support import MODEL, record
+from tests.support import MODEL, record, running_server
 
 ASK = {"model": MODEL, "messages": [{"role": "user", "content": "Ada Lovelace was born in 1815."}], "temperature": 0}
 
@@ -198,12 +198,19 @@ def test_pydantic_ai(server, kind):
     assert isinstance(asyncio.run(agent.run("Ada was born in 1815.")).output, Person)
 
 
-def test_schemathesis_finds_no_fault(server, tmp_path):
+@pytest.fixture
+def brief_server():
+    """A fuzzed request has no seed and no `max_tokens`, so only a short context keeps its answer short."""
+    with running_server("--max-model-len", 256) as server:
+        yield server
+
+
+def test_schemathesis_finds_no_fault(brief_server, tmp_path):
     checks = "not_a_server_error,response_schema_conformance,content_type_conformance"
     command = [
         Path(sys.prefix, "schemathesis/bin/schemathesis"),
         "run",
-        f"{server.url}/openapi.json",
+        f"{brief_server.url}/openapi.json",
         "--checks",
         checks,
     ]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from litestar import Litestar, MediaType, get
+from litestar.datastructures import State
 from litestar.di import Provide
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
@@ -13,8 +14,9 @@ from litestar.openapi.plugins import JsonRenderPlugin
 from app.access import guard
 from app.endpoints import Endpoint, add_types, route_for
 from app.errors import error_response
+from app.requests import BodyBudget, HttpRequest
 from app.routes import chat, health, native, responses
-from app.service import HttpRequest, Service
+from app.service import Service
 from app.tracing import traced
 
 
@@ -43,6 +45,8 @@ def create_app(service: Service, endpoints: Sequence[Endpoint] = (), lifespan: S
         guards=[guard(service.settings)],
         lifespan=lifespan,
         logging_config=None,
+        request_class=HttpRequest,
+        state=State({"settings": service.settings, "body_budget": BodyBudget(service.settings, service.queue)}),
         request_max_body_size=service.settings.max_body_bytes,
         openapi_config=OpenAPIConfig(
             "Castwell", version("castwell"), render_plugins=[JsonRenderPlugin()], use_handler_docstrings=True

@@ -1,20 +1,30 @@
 """The fields that all routes share, and how they become the worker's one kind of request."""
 
 from contextlib import suppress
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec.structs import replace
-from pydantic import BaseModel, ConfigDict, Field, Json, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, Json, model_validator
 
+from app import limits
+from app.parsing import as_json_text, counted
 from app.settings import Settings
 from app.tracing import TRACE
 from grammars.bundled import BundledName, bundled_grammar
 from grammars.constraint import Constraint, Syntax
 from models.messages import Generate, Sampling
 
-Schema = Annotated[Any, Field(description="A JSON Schema: an object, a boolean, or either as a JSON string.")]
-Choices = Annotated[list[str], Field(min_length=1, max_length=100_000)]
+Schema = Annotated[
+    Any,
+    AfterValidator(as_json_text),
+    Field(description="A JSON Schema: an object, a boolean, or either as a JSON string."),
+]
+Choices = Annotated[list[str], limits.items(limits.CHOICES, least=1)]
+Word = Annotated[str, Field(min_length=1, max_length=limits.WORD_CHARACTERS)]
+_TokenId = Annotated[int, Field(ge=0, le=1 << 30)]
+_Bias = Annotated[float, Field(ge=-100, le=100)]
 
 
 class Body(BaseModel):
@@ -22,13 +32,24 @@ class Body(BaseModel):
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_few_unknown_fields(cls, data: Any) -> Any:
+        """Each would become an error, and only the first few are reported."""
+        fields = cls.model_fields
+        if not isinstance(data, dict) or len(data) <= len(fields) + limits.REPORTED_ERRORS:
+            return data
+        known = {field.alias or name for name, field in fields.items()}
+        unknown = islice((key for key in data if key not in known), limits.REPORTED_ERRORS)
+        return {key: data[key] for key in [*known.intersection(data), *unknown]}
+
 
 class TextPart(BaseModel):
     type: Literal["text", "input_text", "output_text"]
     text: str
 
 
-Content = str | list[TextPart]
+Content = str | Annotated[list[TextPart], limits.items(limits.MESSAGE_ITEMS)]
 
 
 def text_of(content: Content | None) -> str:
@@ -37,7 +58,7 @@ def text_of(content: Content | None) -> str:
 
 class CalledFunction(BaseModel):
     name: str
-    arguments: Json[Any]
+    arguments: Annotated[Json[Any], BeforeValidator(counted)]
 
 
 class PastCall(BaseModel):
@@ -48,7 +69,7 @@ class PastCall(BaseModel):
 class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Content | None = None
-    tool_calls: list[PastCall] | None = None
+    tool_calls: Annotated[list[PastCall], limits.items(limits.MESSAGE_ITEMS)] | None = None
     tool_call_id: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
@@ -63,6 +84,9 @@ class Message(BaseModel):
         if thought := self.reasoning or self.reasoning_content:  # Qwen3 reads it again after a tool's result
             message["reasoning_content"] = thought
         return message | ({"tool_call_id": self.tool_call_id} if self.tool_call_id else {})
+
+
+Messages = Annotated[list[Message], limits.items(limits.MESSAGES, least=1)]
 
 
 def with_instruction(messages: list[dict[str, Any]], instruction: str) -> list[dict[str, Any]]:
@@ -128,18 +152,18 @@ class GenerationFields(KeyPolicy):
     repetition_penalty: float | None = Field(None, ge=0.01, le=100)
     presence_penalty: float | None = Field(None, ge=-2, le=2)
     frequency_penalty: float | None = Field(None, ge=-2, le=2)
-    logit_bias: dict[Annotated[int, Field(ge=0, le=1 << 30)], Annotated[float, Field(ge=-100, le=100)]] | None = Field(
-        None, max_length=50_000, description="By token id. -100 bans the token."
+    logit_bias: Annotated[dict[_TokenId, _Bias], limits.items(limits.BIASED_TOKENS)] | None = Field(
+        None, description="By token id. -100 bans the token."
     )
-    bad_words: list[Annotated[str, Field(min_length=1, max_length=256)]] | None = Field(
-        None, max_length=1024, description="The text contains none of these."
+    bad_words: Annotated[list[Word], limits.items(limits.BAD_WORDS)] | None = Field(
+        None, description="The text contains none of these."
     )
     stream: bool | None = None
     describe_schema: bool | None = Field(None, description="Show the schema to the model.")
     on_length: Literal["error", "close"] | None = Field(None, description="What to do when the budget ends too soon.")
 
     max_reasoning_tokens: int | None = Field(None, ge=0, le=1 << 30, description="For a model that thinks first.")
-    chat_template_kwargs: dict[str, Any] | None = None
+    chat_template_kwargs: Annotated[dict[str, Any], limits.items(limits.KEYS)] | None = None
 
     def request(
         self, prompt: str | list[dict[str, Any]], constraint: Constraint | None, settings: Settings, describe: bool
@@ -165,5 +189,4 @@ class GenerationFields(KeyPolicy):
 
 def reseeded(request: Generate, number: int) -> Generate:
     """Return the request for another of several samples."""
-    seed = request.sampling.seed
-    return replace(request, sampling=replace(request.sampling, seed=seed if seed is None else seed ^ number))
+    return replace(request, sample=request.sample ^ number)

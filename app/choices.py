@@ -8,29 +8,31 @@ from typing import cast
 
 from msgspec.structs import replace
 
+from app import limits
 from app.errors import ApiError
 from app.turn import Part, Turn
 from grammars.constraint import Constraint
 from models.messages import Delta, Done, Sampling
 
-_MOST_CHOICES = 100
-
 
 async def score_choices(turn: Turn, choices: list[str]) -> AsyncIterator[Part]:
     request, choices = turn.request, list(dict.fromkeys(choices))
-    if len(choices) > _MOST_CHOICES:
-        raise ApiError("invalid_request", f"`score` takes at most {_MOST_CHOICES} choices", "choices")
+    if len(choices) > limits.SCORED_CHOICES:
+        raise ApiError("invalid_request", f"`score` takes at most {limits.SCORED_CHOICES} choices", "choices")
     if request.sampling != Sampling(temperature=request.sampling.temperature, seed=request.sampling.seed):
         raise ApiError(
             "invalid_request", "of the sampling fields, `score` takes only `temperature` and `seed`", "score"
         )
+    group = turn.service.admit(turn.http, wanted=len(choices))
+    places = asyncio.Semaphore(group.places)
     checked = await turn.service.check(turn.http, cast(Constraint, request.constraint), [], turn.field)
     async for thought in turn.reason():
         yield thought
 
     async def scored(choice: str) -> Done:
         forcing = replace(request, constraint=None, force=choice, logprobs=0, stream=False, prefill=turn.prefill)
-        return cast(Done, [reply async for reply in turn.service.generate(turn.http, forcing, turn.field)][-1])
+        async with places:
+            return cast(Done, [reply async for reply in turn.service.generate(turn.http, forcing, turn.field)][-1])
 
     first = await scored(choices[0])  # leaves the prompt in the cache for the others
     results = [first, *await asyncio.gather(*map(scored, choices[1:]))]

@@ -5,7 +5,7 @@ import importlib
 import inspect
 import re
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -17,9 +17,11 @@ from pydantic import BaseModel, ValidationError
 
 from app.bodies import reseeded, schema_constraint, with_instruction
 from app.errors import ERROR_RESPONSES, ApiError
+from app.requests import HttpRequest
 from app.routes.native import JsonFields, respond
-from app.service import HttpRequest, Service
+from app.service import Service
 from app.turn import Answer, Part, Turn
+from models.messages import Generate
 
 _ATTEMPTS = 4
 _RETRY_TEMPERATURE = 0.8
@@ -65,16 +67,28 @@ def _import_callers(module: str) -> Any:
         sys.modules.update(ours)
 
 
+async def check_endpoints(service: Service, endpoints: Sequence[Endpoint]) -> None:
+    """Compile each schema, so that one which cannot be enforced stops the start."""
+    for endpoint in endpoints:
+        try:
+            await service.precompile(schema_constraint(endpoint.schema, service.settings.extra_keys))
+        except ApiError as error:
+            raise click.ClickException(f"--endpoint {endpoint.name}: {error}") from None
+
+
 def route_for(endpoint: Endpoint) -> HTTPRouteHandler:
     instruction = endpoint.schema.get("description")
 
     @post(f"/generate/json/{endpoint.name}", status_code=200, responses=ERROR_RESPONSES, description=instruction)
     async def generate_typed(request: HttpRequest, data: JsonFields, service: Service) -> Response[Any]:
-        prompt = data.conversation()
-        if instruction and not isinstance(prompt, str):
-            prompt = with_instruction(prompt, str(instruction))
-        constraint = schema_constraint(endpoint.schema, data.allows_extra_keys(service.settings))
-        generate = data.request(prompt, constraint, service.settings, describe=True)
+        def translate() -> Generate:
+            prompt = data.conversation()
+            if instruction and not isinstance(prompt, str):
+                prompt = with_instruction(prompt, str(instruction))
+            constraint = schema_constraint(endpoint.schema, data.allows_extra_keys(service.settings))
+            return data.request(prompt, constraint, service.settings, describe=True)
+
+        generate = await request.compute(translate)
         generate.confidence = data.confidence
 
         async def validated(model: type[BaseModel]) -> AsyncIterator[Part]:
@@ -103,9 +117,13 @@ def route_for(endpoint: Endpoint) -> HTTPRouteHandler:
 
 def add_types(document: dict[str, Any], endpoint: Endpoint) -> None:
     """Type the endpoint's `value` in an OpenAPI document."""
-    path = f"#/components/schemas/{endpoint.title}"
+    components = document["components"]["schemas"]
+    name = re.sub(r"[^\w.-]", "_", endpoint.title, flags=re.ASCII)  # as OpenAPI demands; a generic model has brackets
+    while name in components:  # one of the server's own, or another endpoint's
+        name = f"{name}_"
+    path = f"#/components/schemas/{name}"
     text = re.sub(r'"\$ref":"#(?=[/"])', lambda _: f'"$ref":"{path}', msgspec.json.encode(endpoint.schema).decode())
-    document["components"]["schemas"][endpoint.title] = msgspec.json.decode(text)
+    components[name] = msgspec.json.decode(text)
     typed = {"allOf": [{"$ref": "#/components/schemas/GenerateReply"}, {"properties": {"value": {"$ref": path}}}]}
     replies = document["paths"][f"/generate/json/{endpoint.name}"]["post"]["responses"]
     replies["200"] = {"description": endpoint.title, "content": {"application/json": {"schema": typed}}}

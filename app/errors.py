@@ -5,7 +5,7 @@ from http import HTTPStatus
 from typing import Any
 
 from litestar import Request, Response
-from litestar.exceptions import HTTPException, SerializationException, ValidationException
+from litestar.exceptions import HTTPException
 from litestar.openapi import ResponseSpec
 from pydantic import BaseModel, Field
 
@@ -22,11 +22,14 @@ _STATUSES = {
     "invalid_api_key": 401,
     "host_not_allowed": 403,
     "model_not_found": 404,
+    "body_timeout": 408,
     "overloaded": 429,
     "internal_error": 500,
     "not_ready": 503,
     "worker_died": 503,
+    "compiler_killed": 503,
 }
+_LONGEST_MESSAGE = 2000  # it may quote what the caller sent
 
 
 class ErrorDetail(BaseModel):
@@ -43,8 +46,13 @@ class ErrorBody(BaseModel):
 
 ERROR_RESPONSES = {
     status: ResponseSpec(ErrorBody, generate_examples=False, description=HTTPStatus(status).phrase)
-    for status in (400, 413, 422, 429, 503)
+    for status in (400, 408, 413, 422, 429, 503)
 }
+
+
+def _shortened(text: str) -> str:
+    half = _LONGEST_MESSAGE // 2
+    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]} ... {text[-half:]}"
 
 
 class ApiError(Exception):
@@ -55,6 +63,8 @@ class ApiError(Exception):
     ) -> None:
         super().__init__(message)
         self.code = code
+        message = _shortened(message)
+        param = param and _shortened(param)
         self.status = status or _STATUSES.get(code, 422)
         kind = "server_error" if self.status >= 500 else "rate_limit_error" if self.status == 429 else None
         error = {"message": message, "type": kind or "invalid_request_error", "code": code, "param": param}
@@ -71,22 +81,15 @@ def error_response(_: Request[Any, Any, Any], error: Exception) -> Response[Any]
     headers = {"Retry-After": str(api_error.retry_seconds)} if api_error.status in (429, 503) else {}
     if api_error.code in ("worker_died_twice", "deadline_exceeded"):
         headers["X-Should-Retry"] = "false"  # the OpenAI SDK obeys this
+    if api_error.code == "body_timeout":
+        headers["Connection"] = "close"
     TRACE.get().error = api_error.code
     return Response(api_error.body, status_code=api_error.status, headers=headers, media_type="application/json")
 
 
 def _translated(error: Exception) -> ApiError:
-    if isinstance(error, ValidationException) and isinstance(error.extra, list) and error.extra:
-        problems = [(p.get("key"), p["message"].removeprefix("Value error, ")) for p in error.extra[:5]]
-        problems = [(None if key in (None, "data") else key, message) for key, message in problems]
-        described = "; ".join(f"`{key}`: {message}" if key else message for key, message in problems)
-        return ApiError(
-            "invalid_request", described.replace("Extra inputs are not permitted", "unknown field"), problems[0][0]
-        )
     if isinstance(error, RecursionError):
         return ApiError("invalid_request", "the body is nested too deeply", status=400)
-    if isinstance(error, SerializationException | UnicodeDecodeError):
-        return ApiError("invalid_request", f"the body is not valid JSON: {error}", status=400)
     if isinstance(error, HTTPException) and error.status_code < 500:
         return ApiError(HTTPStatus(error.status_code).name.lower(), error.detail, status=error.status_code)
     if isinstance(error, HTTPException) and "client disconnected" in error.detail:  # Litestar calls this a 500

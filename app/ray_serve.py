@@ -1,12 +1,13 @@
 """The same application as Ray Serve replicas. Each has workers of its own, set up by the CASTWELL_* variables."""
 
+from contextlib import AsyncExitStack
 from typing import Any
 
 from ray import serve
 
 from app.application import create_app
 from app.cli import settings_from_environment
-from app.endpoints import load_endpoint
+from app.endpoints import check_endpoints, load_endpoint
 from app.service import Service
 
 
@@ -14,9 +15,17 @@ class Replica:
     async def __init__(self) -> None:  # type: ignore[misc]
         # Ray's proxy may listen anywhere, so this asks for a key or for CASTWELL_NO_AUTH.
         service = Service(settings := settings_from_environment(host="Ray's proxy"))
-        self._running = service.running()
-        await self._running.__aenter__()  # for the replica's life; its workers end when its process does
-        self._app = create_app(service, list(map(load_endpoint, settings.endpoints)))
+        endpoints = list(map(load_endpoint, settings.endpoints))
+        async with AsyncExitStack() as stack:
+            self._workers = await stack.enter_async_context(service.running())
+            await check_endpoints(service, endpoints)
+            self._running = stack.pop_all()  # for the replica's life; its workers end when its process does
+        self._app = create_app(service, endpoints)
+
+    def check_health(self) -> None:
+        """Ray replaces a replica for which this raises."""
+        if self._workers.done():
+            raise RuntimeError("nothing keeps this replica's workers running")
 
     def __serve_build_asgi_app__(self) -> Any:
         return self._app

@@ -1,24 +1,27 @@
 """Runs the application and its worker under uvicorn."""
 
 import asyncio
+import gc
 import json
 import socket
+import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import click
 import uvicorn
 from litestar import Litestar
 
 from app.application import create_app
-from app.bodies import schema_constraint
-from app.endpoints import load_endpoint
-from app.errors import ApiError
+from app.connections import GuardedProtocol
+from app.endpoints import check_endpoints, load_endpoint
 from app.service import Service
 from app.settings import Settings
 from models.logs import start_logging
 from models.messages import Ready
 
+_IDLE_SECONDS = 75
+_LONGEST_UNREAD_SECONDS = 24 * 3600
 _EXAMPLE = {
     "prompt": "Ada Lovelace was born in London in 1815.",
     "temperature": 0,  # sampled, a small model now and then runs on until its budget ends
@@ -47,17 +50,9 @@ def serve(settings: Settings) -> None:
     start_logging()
     service = Service(settings)
     endpoints = list(map(load_endpoint, settings.endpoints))
-    failures: list[str] = []
-    tasks: list[asyncio.Task[None]] = []
+    supervising: list[asyncio.Task[None]] = []
 
-    async def announce(ready: Ready) -> None:
-        for endpoint in endpoints:
-            try:
-                await service.check(None, schema_constraint(endpoint.schema, settings.extra_keys), [], None)
-            except ApiError as error:
-                failures.append(f"--endpoint {endpoint.name}: {error}")
-                server.should_exit = True
-                return
+    def announce(ready: Ready) -> None:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)  # noqa: S104
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         key = ' -H "Authorization: Bearer $CASTWELL_API_KEY"' if settings.api_keys else ""
@@ -66,32 +61,43 @@ def serve(settings: Settings) -> None:
             f"curl {url}/generate/json -H 'Content-Type: application/json' -d '{json.dumps(_EXAMPLE)}'{key}\n"
         )
 
-    async def run_queue() -> None:
+    async def supervise() -> None:
+        """The server stops when this does, for whatever reason."""
         try:
-            failures.append(await service.queue.run(lambda ready: tasks.append(asyncio.create_task(announce(ready)))))
+            async with service.running() as workers:
+                await check_endpoints(service, endpoints)
+                if service.queue.ready:
+                    announce(service.queue.ready)
+                await workers
         finally:
             server.should_exit = True
 
     @asynccontextmanager
     async def lifespan(_: Litestar) -> AsyncIterator[None]:
-        task = asyncio.create_task(run_queue())
+        supervising.append(asyncio.create_task(supervise()))
         yield
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await task
+        supervising[0].cancel()
+        await asyncio.wait(supervising)
 
     app = create_app(service, endpoints, [lifespan])
     config = uvicorn.Config(
         app,
         settings.host,
         settings.port,
+        http=GuardedProtocol,
         log_level="warning",
         log_config=None,
         lifespan="on",
-        timeout_keep_alive=75,
+        timeout_keep_alive=_IDLE_SECONDS,
         timeout_graceful_shutdown=int(settings.drain_seconds) + 2,
     )
+    config.load()
+    gc.freeze()  # or each full collection would walk every module, with the event loop stopped
     listener, server = config.bind_socket(), _DrainingServer(config, service)
+    if sys.platform == "linux":  # connections inherit this, so a reply that is never read is not held for ever
+        milliseconds = int(min(settings.request_timeout + _IDLE_SECONDS, _LONGEST_UNREAD_SECONDS) * 1000)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
     server.run([listener])
-    if failures:
-        raise click.ClickException(failures[0])
+    for task in supervising:
+        if not task.cancelled():
+            task.result()

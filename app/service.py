@@ -3,23 +3,22 @@
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, cast
 
 import click
-from litestar import Request
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from app.errors import ApiError
 from app.metrics import Metrics
-from app.queue import RequestQueue
+from app.queue import Group, RequestQueue
+from app.requests import HttpRequest
 from app.settings import Settings
-from app.tracing import TRACE, Trace
+from app.tracing import TRACE
 from grammars.constraint import Constraint
 from models.messages import Check, Checked, Delta, Done, Failed, Generate, Preview, Previewed, Reply, TemplateHabits
-
-HttpRequest = Request[Any, Any, Any]
 
 
 class Service:
@@ -29,60 +28,67 @@ class Service:
         self.queue = RequestQueue(settings, self.metrics)
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Start the workers and wait until they are ready, for a caller with no HTTP server of its own."""
+    async def running(self) -> AsyncIterator[asyncio.Task[str]]:
+        """Start the workers and wait until they are ready. Give the task that keeps them running."""
         ready: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         workers = asyncio.create_task(self.queue.run(ready.set_result))
         try:
             await asyncio.wait([ready, workers], return_when=asyncio.FIRST_COMPLETED)
             if workers.done():
                 raise click.ClickException(workers.result())
-            yield
+            yield workers
         finally:
             workers.cancel()
             await asyncio.wait([workers])
 
-    def _submit(self, http: HttpRequest | None, request: Generate | Check) -> Callable[[], Awaitable[Reply]]:
-        """Litestar neither cancels a handler nor closes a stream when the client leaves, so a task watches for that."""
-        trace = TRACE.get(None) or Trace()
-        if not trace.admitted:  # the later parts of an answer are never turned away
-            self.queue.admit(trace.tenant)
-            trace.admitted = True
-        request = replace(request, id=f"{trace.id}-{uuid.uuid4().hex[:12]}", tenant=trace.tenant)
-        next_reply = self.queue.submit(request, trace.started + self.settings.request_timeout - time.monotonic())
-        if http is None:
-            return next_reply
+    def admit(self, http: HttpRequest, needed: int = 1, wanted: int = 1) -> Group:
+        """Take a place in the queue for each answer that is to be underway at once. Later calls change nothing."""
+        if http.group:
+            return http.group
+        trace = TRACE.get()
+        seconds = trace.started + self.settings.request_timeout - time.monotonic()
+        http.group = self.queue.open(trace.id, trace.tenant, seconds, needed, max(wanted, needed))
+        close = partial(self.queue.close, http.group, "client_disconnected", "the client disconnected")
 
         async def watch() -> None:
-            while (await http.receive())["type"] != "http.disconnect":  # also sent once the response is complete
-                pass
+            """Litestar neither cancels a handler nor closes a stream when the client leaves."""
+            try:
+                while (await http.receive())["type"] != "http.disconnect":
+                    pass
+            finally:
+                close()
 
-        trace.watchers.append(task := asyncio.create_task(watch()))
-        task.add_done_callback(lambda _: self.queue.abort(request.id))
-        return next_reply
+        trace.cleanups += [asyncio.create_task(watch()).cancel, close]
+        return http.group
+
+    async def precompile(self, constraint: Constraint) -> None:
+        """Compile a constraint for no caller, and raise what a caller would get."""
+        group = self.queue.open(uuid.uuid4().hex, 0, self.settings.request_timeout, needed=0, wanted=0)
+        try:
+            await self._ask(group, Check("", constraint, []), None)
+        finally:
+            self.queue.close(group, "shutting_down", "the check is over")
 
     def habits(self) -> TemplateHabits:
         return self.queue.ready.habits if self.queue.ready else TemplateHabits()
 
-    async def check(
-        self, http: HttpRequest | None, constraint: Constraint, texts: list[str], field: str | None
-    ) -> Checked:
+    async def check(self, http: HttpRequest, constraint: Constraint, texts: list[str], field: str | None) -> Checked:
         """`field` is the one to blame for a fault in the constraint."""
-        return cast(Checked, await self._ask(http, Check("", constraint, texts), field))
+        return cast(Checked, await self._ask(self.admit(http), Check("", constraint, texts), field))
 
     async def reasoning_opening(self, http: HttpRequest, request: Generate) -> str | None:
         """Return the text that begins the model's reasoning, or None if it does not reason after this prompt."""
         if not self.habits().may_reason or isinstance(request.prompt, str):
             return None
-        return cast(Previewed, await self._ask(http, Preview(**asdict(request)), None)).opening
+        return cast(Previewed, await self._ask(self.admit(http), Preview(**asdict(request)), None)).opening
 
-    async def _ask(self, http: HttpRequest | None, request: Preview | Check, field: str | None) -> Reply:
-        if isinstance(reply := await self._submit(http, request)(), Failed):
+    async def _ask(self, group: Group, request: Preview | Check, field: str | None) -> Reply:
+        if isinstance(reply := await self.queue.submit(group, request)(), Failed):
             raise ApiError.of(reply, field)
         return reply
 
     async def generate(self, http: HttpRequest, request: Generate, field: str | None) -> AsyncIterator[Delta | Done]:
-        next_reply = self._submit(http, request)
+        next_reply = self.queue.submit(self.admit(http), request)
         while isinstance(reply := await next_reply(), Delta):
             yield reply
         if isinstance(reply, Failed):

@@ -23,3 +23,7 @@ class Settings:
     describe_schema: bool | None  # None leaves each route its own default
     extra_keys: bool
     on_length: Literal["error", "close"]
+
+    @property
+    def tenants(self) -> int:
+        return max(len(self.api_keys), 1)

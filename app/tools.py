@@ -1,5 +1,6 @@
 """Tool calls. The model writes a tool's name and then its arguments, each under its own constraint."""
 
+import asyncio
 import json
 import uuid
 from collections.abc import AsyncIterator
@@ -82,14 +83,32 @@ def _described(messages: Messages, functions: list[dict[str, Any]]) -> Messages:
     return with_instruction(plain, instruction) if functions else plain
 
 
-async def answer_with_tools(turn: Turn, tools: Tools, extra_keys: bool) -> AsyncIterator[Part]:
+class ToolCalling:
+    """The tools of one request, whose schemas are compiled once for all its answers."""
+
+    def __init__(self, tools: Tools, extra_keys: bool) -> None:
+        self._tools = tools
+        self._schemas = {
+            function["name"]: schema_constraint({"type": "object"} | function["parameters"], extra_keys)
+            for function in tools.functions
+            if tools.forced_name in (None, function["name"])
+        }
+        self._needs: dict[str, int] = {}  # the fewest tokens of each tool's arguments
+        self._checking = asyncio.Lock()
+
+    async def answer(self, turn: Turn) -> AsyncIterator[Part]:
+        async with self._checking:
+            for name, schema in self._schemas.items():
+                if name not in self._needs:
+                    self._needs[name] = (await turn.service.check(turn.http, schema, [], "tools")).min_tokens
+        async for part in _answer(turn, self._tools, self._schemas, self._needs):
+            yield part
+
+
+async def _answer(
+    turn: Turn, tools: Tools, schemas: dict[str, Constraint], needs: dict[str, int]
+) -> AsyncIterator[Part]:
     request, style = turn.request, turn.service.habits().tool_format or _DESCRIBED_FORMAT
-    schemas = {
-        function["name"]: schema_constraint({"type": "object"} | function["parameters"], extra_keys)
-        for function in tools.functions
-        if tools.forced_name in (None, function["name"])
-    }
-    needs = {name: (await turn.service.check(turn.http, s, [], "tools")).min_tokens for name, s in schemas.items()}
 
     async def choose(*options: str) -> int:
         if len(options) == 1:

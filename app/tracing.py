@@ -1,9 +1,9 @@
 """Gives each HTTP request an id, and logs and counts it when it ends."""
 
-import asyncio
 import logging
 import time
 import uuid
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,9 +20,8 @@ class Trace:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     started: float = field(default_factory=time.monotonic)
     tenant: int = 0  # the number of the caller's key
-    admitted: bool = False
     error: str | None = None
-    watchers: list[asyncio.Task[None]] = field(default_factory=list)  # each aborts some work when it ends
+    cleanups: list[Callable[[], object]] = field(default_factory=list)  # run when the request ends, however it does
 
 
 TRACE: ContextVar[Trace] = ContextVar("trace")
@@ -46,8 +45,8 @@ def traced(app: Any, metrics: Metrics) -> Any:
         try:
             await app(scope, receive, send_with_id)
         finally:
-            for watcher in trace.watchers:  # when a client leaves, Ray cancels this call and sends no disconnect
-                watcher.cancel()
+            while trace.cleanups:  # when a client leaves, Ray cancels this call and sends no disconnect
+                trace.cleanups.pop()()
             route = scope.get("path_template") or "other"
             metrics.responses.labels(route, status).inc()
             if trace.error:

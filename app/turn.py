@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from app.bodies import reseeded
 from app.errors import ApiError
-from app.service import HttpRequest, Service
+from app.requests import HttpRequest
+from app.service import Service
 from models.messages import Delta, Done, Generate, Usage
 
 _REASONING_TOKENS = 2048

@@ -2,18 +2,24 @@
 
 import threading
 from collections import OrderedDict, defaultdict
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from grammars import limits
+from grammars.bans import Bans
 from grammars.compiler import Blueprint, Compiler
 from grammars.constraint import Constraint
 from grammars.engines import EngineName, load_engine
-from grammars.guide import Compiled
-from grammars.sandbox import MOST_PROCESSES, Sandbox
+from grammars.guide import Compiled, Plan
+from grammars.sandbox import MOST_PROCESSES, EngineOverwhelmedError, Sandbox
+from grammars.sandbox_jobs import Job
+from grammars.shared_task import SharedTask
 from grammars.vocabulary import Vocabulary
 
 _Key = tuple[Constraint, int]
+_T = TypeVar("_T")
 
 
 class Entry(NamedTuple):
@@ -22,53 +28,97 @@ class Entry(NamedTuple):
 
 
 class GrammarCache:
+    """Each caller gets a future of its own. Work stops once all who wait for it have cancelled theirs."""
+
     def __init__(self, vocabulary: Vocabulary, most_bytes: int, only_engine: EngineName | None = None) -> None:
-        self._most_bytes = most_bytes
+        self.most_bytes = most_bytes
         self._sandbox = Sandbox(vocabulary, only_engine)
+        # An engine's recursion that fitted in the sandbox's stack is then sure to fit in these threads'.
+        threading.stack_size(4 * limits.COMPILE_STACK_BYTES)
         # By tenant, and too few to take every sandbox: one tenant's hostile constraints hold up only its own.
         self._threads = defaultdict[int, ThreadPoolExecutor](partial(ThreadPoolExecutor, MOST_PROCESSES - 1, "compile"))
         self._engine = cache(partial(load_engine, vocabulary=vocabulary))
-        self._engine_lock, self._lock = threading.Lock(), threading.Lock()
-        self._entries: OrderedDict[_Key, Future[Entry]] = OrderedDict()
-        self._sizes: dict[_Key, int] = {}
+        self._engine_locks = defaultdict[EngineName, threading.Lock](threading.Lock)
+        self._lock = threading.Lock()
+        self._entries: OrderedDict[_Key, Entry] = OrderedDict()
+        self._compiling: dict[_Key, SharedTask[Entry]] = {}
         self.bytes_used = 0
-        self._threads[0].submit(self._sandbox.warm)
+        self._start(0, self._warm)
+
+    def _warm(self, cancelled: threading.Event) -> None:
+        """Start a sandbox and load the usual engine before a request needs them."""
+        self._compile(Constraint("json", "true"), cancelled)
+
+    def _start(self, tenant: int, work: Callable[[threading.Event], _T]) -> Future[_T]:
+        task = SharedTask(work)
+        future = task.join()
+        self._threads[tenant].submit(task.run)
+        return future
 
     def get(self, constraint: Constraint, tenant: int = 0) -> Future[Entry]:
-        """Callers who ask while it is still compiling share the one future. Tenants share no entry."""
+        """Callers who ask while it is still compiling share the one compilation. Tenants share no entry."""
         key = constraint, tenant
         with self._lock:
-            if key not in self._entries:
-                self._entries[key] = self._threads[tenant].submit(self._compile, key)
-            self._entries.move_to_end(key)
-            return self._entries[key]
+            if key in self._entries:
+                self._entries.move_to_end(key)
+                found: Future[Entry] = Future()
+                found.set_result(self._entries[key])
+                return found
+            if key in self._compiling:
+                future = self._compiling[key].join()
+                if not future.cancelled():
+                    return future
+            task = SharedTask(partial(self._compile_and_keep, key))
+            self._compiling[key] = task
+            future = task.join()
+            self._threads[tenant].submit(self._run_compilation, key, task)
+            return future
 
     def check(self, entry: Entry, texts: list[str], tenant: int = 0) -> Future[list[bool]]:
-        return self._threads[tenant].submit(
-            lambda: self._sandbox.run(Compiler.check, entry.blueprint, texts) if texts else []
-        )
+        characters = sum(map(len, texts))
+        seconds = limits.COMPILE_SECONDS
+        seconds += len(texts) * limits.CHECK_SECONDS_PER_TEXT
+        seconds += characters * limits.CHECK_SECONDS_PER_CHARACTER
+        job = Job(Compiler.check, (entry.blueprint, texts), seconds)
+        return self._start(tenant, partial(self._sandbox.run, job))
 
-    def _compile(self, key: _Key) -> Entry:
-        constraint, _ = key
-        try:
-            blueprint = self._sandbox.run(Compiler.compile, constraint)
-            with self._engine_lock:
-                engine = self._engine(blueprint.engine)
-            compiled = blueprint.load(engine)
-        except BaseException:
-            with self._lock:
-                del self._entries[key]
-            raise
+    def first_plan(self, entry: Entry, bans: Bans, tenant: int = 0) -> Future[Plan]:
+        job = Job(Compiler.first_plan, (entry.blueprint.form, bans))
+        return self._start(tenant, partial(self._sandbox.run, job))
+
+    def _run_compilation(self, key: _Key, task: SharedTask[Entry]) -> None:
+        task.run()
         with self._lock:
-            self._sizes[key] = compiled.size + len(constraint.source)
-            self.bytes_used += self._sizes[key]
-            while self.bytes_used > self._most_bytes:
-                oldest = next(known for known in self._entries if known in self._sizes)
-                del self._entries[oldest]
-                self.bytes_used -= self._sizes.pop(oldest)
-        return Entry(blueprint, compiled)
+            if self._compiling.get(key) is task:
+                del self._compiling[key]
+
+    def _compile(self, constraint: Constraint, cancelled: threading.Event) -> Entry:
+        blueprint: Blueprint
+        try:
+            blueprint = self._sandbox.run(Job(Compiler.compile, (constraint,)), cancelled)
+        except EngineOverwhelmedError:
+            blueprint = self._sandbox.run(Job(Compiler.compile_unmasked, (constraint,)), cancelled)
+        with self._engine_locks[blueprint.engine]:
+            engine = self._engine(blueprint.engine)
+        return Entry(blueprint, blueprint.load(engine))
+
+    def _compile_and_keep(self, key: _Key, cancelled: threading.Event) -> Entry:
+        constraint, _ = key
+        entry = self._compile(constraint, cancelled)
+        with self._lock:
+            if key not in self._entries:
+                self._entries[key] = entry
+                self.bytes_used += _size(key, entry)
+            while self.bytes_used > self.most_bytes:
+                self.bytes_used -= _size(*self._entries.popitem(last=False))
+        return entry
 
     def close(self) -> None:
         for threads in self._threads.values():
             threads.shutdown(cancel_futures=True)
         self._sandbox.close()
+
+
+def _size(key: _Key, entry: Entry) -> int:
+    constraint, _ = key
+    return entry.compiled.size + len(constraint.source)

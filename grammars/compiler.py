@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from grammars import limits
+from grammars.bans import Bans
 from grammars.constraint import Constraint, EngineUnavailableError, TooComplexError, UnsatisfiableError
 from grammars.context_free import GrammarForm
 from grammars.cursor import Form
 from grammars.engines import CAPABILITIES, Engine, EngineName
 from grammars.engines.sketch import ANYTHING, Sketch
-from grammars.guide import Compiled, Guide
+from grammars.guide import Compiled, Guide, Plan, find_first_plan
 from grammars.masks import Masks
 from grammars.plain_forms import ChoiceForm, RegexForm
+from grammars.processes import data_bytes
 from grammars.schema.form import JsonForm
 from grammars.search import Fuel, endings
 from grammars.syntax.gbnf import looks_like_gbnf, parse_gbnf
@@ -34,11 +36,18 @@ class Blueprint(NamedTuple):
     engine: EngineName
     masks: bytes
     min_tokens: int
+    growth: int  # of the process that compiled it, in bytes; a validator can be far larger than its schema
 
     def load(self, engine: Engine) -> Compiled:
-        size = len(self.form) * _UNPICKLED_GROWTH + len(self.masks) * 4 + _LAZY_BYTES
-        form = pickle.loads(self.form)  # noqa: S301 (made by `Compiler.compile`, never sent by a caller)
+        size = max(len(self.form) * _UNPICKLED_GROWTH, self.growth) + len(self.masks) * 4 + _LAZY_BYTES
+        form = _load_form(self.form)
+        form.warm()
         return Compiled(form, self.engine, engine.load(self.masks), self.min_tokens, size)
+
+
+def _load_form(pickled: bytes) -> Form:
+    form: Form = pickle.loads(pickled)  # noqa: S301 (made by `Compiler.compile`, never sent by a caller)
+    return form
 
 
 def parse(constraint: Constraint) -> Form:
@@ -62,6 +71,14 @@ class Compiler:
         self._vocabulary, self._engine = vocabulary, engine
 
     def compile(self, constraint: Constraint) -> Blueprint:
+        return self._compile(constraint, masked=True)
+
+    def compile_unmasked(self, constraint: Constraint) -> Blueprint:
+        """For a constraint that overwhelms its engine: the masks allow any text, and the cursor works alone."""
+        return self._compile(constraint, masked=False)
+
+    def _compile(self, constraint: Constraint, masked: bool) -> Blueprint:
+        bytes_before = data_bytes()
         form = parse(constraint)
         segmenter = Segmenter(self._vocabulary)
         shortest = next((t for t in endings(form.start(), Fuel(60_000)) if segmenter.count(t) is not None), None)
@@ -69,32 +86,41 @@ class Compiler:
             raise UnsatisfiableError("the model's tokens cannot spell any text that the constraint allows")
         if fault := form.fault(shortest.decode()):
             raise UnsatisfiableError(f"no text could be found that passes validation: {fault}")
+        growth = data_bytes() - bytes_before
         tokens = segmenter.tokens(shortest)
         sketch = Sketch.of(form.sketch(), constraint.kind == "json")
-        return Blueprint(pickle.dumps(form), *self._compile_masks(sketch, tokens), max(len(tokens), 1))
+        pickled = pickle.dumps(form)
+        name, engine = self._engine_for(sketch)
+        masks = self._tested_masks(engine, sketch, tokens) if masked else None
+        return Blueprint(pickled, name, masks or engine.compile(ANYTHING), max(len(tokens), 1), growth)
 
-    def _compile_masks(self, sketch: Sketch, sample: tuple[int, ...]) -> tuple[EngineName, bytes]:
+    def _engine_for(self, sketch: Sketch) -> tuple[EngineName, Engine]:
         reasons = []
         for name in CAPABILITIES[sketch.kind]:
             engine = self._engine(name)
-            if isinstance(engine, str):
-                reasons.append(f"{name} {engine}")
-                continue
-            if engine.suits(sketch):
-                try:
-                    compiled = engine.compile(sketch)
-                    # Only a caller's own grammar or regex can be ambiguous enough to stall a matcher.
-                    if sketch.kind == "json" or self._follows(engine, compiled, sample):
-                        return name, compiled
-                except (ValueError, RuntimeError, RecursionError):  # past one of the engine's own limits
-                    pass
-            return name, engine.compile(ANYTHING)
+            if not isinstance(engine, str):
+                return name, engine
+            reasons.append(f"{name} {engine}")
         what = "a recursive grammar" if sketch.kind == "recursive" else "this constraint"
         raise EngineUnavailableError(f"no engine can enforce {what}: {'; '.join(reasons)}")
 
-    def _follows(self, engine: Engine, compiled: bytes, sample: tuple[int, ...]) -> bool:
-        masks, bits = Masks(engine.load(compiled)), np.zeros(-(-self._vocabulary.size // 32), np.int32)
-        return all(masks.fill(bits, list(sample[:count]), []) for count in range(min(len(sample), _PROBED_TOKENS) + 1))
+    def _tested_masks(self, engine: Engine, sketch: Sketch, sample: tuple[int, ...]) -> bytes | None:
+        """Compile the sketch, then load and use it as the worker will, so that an engine fails here if anywhere."""
+        if not engine.suits(sketch):
+            return None
+        # Only a caller's own grammar or regex can be ambiguous enough to stall a matcher on the way.
+        probed = 0 if sketch.kind == "json" else min(len(sample), _PROBED_TOKENS)
+        bits = np.zeros(-(-self._vocabulary.size // 32), np.int32)
+        try:
+            compiled = engine.compile(sketch)
+            masks = Masks(engine.load(compiled))
+            follows = all(masks.fill(bits, list(sample[:count]), []) for count in range(probed + 1))
+        except (ValueError, RuntimeError, RecursionError, MemoryError):  # past one of the engine's own limits
+            return None
+        return compiled if follows else None
+
+    def first_plan(self, form: bytes, bans: Bans) -> Plan:
+        return find_first_plan(_load_form(form).start(), self._vocabulary, bans)
 
     def check(self, blueprint: Blueprint, texts: list[str]) -> list[bool]:
         """Return, for each text, whether decoding could have produced it."""

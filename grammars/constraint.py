@@ -41,3 +41,7 @@ class DeadEndError(ConstraintError):
 
 class BudgetTooSmallError(ConstraintError):
     code = "max_tokens_too_small"
+
+
+class SandboxKilledError(Exception):
+    """Something outside the server is at fault, such as a shortage of memory."""

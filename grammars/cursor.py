@@ -99,6 +99,9 @@ class Form(ABC):
     def sketch(self) -> Rules:
         """Return a grammar for the engines. It allows all that the cursor does, and may allow more."""
 
+    def warm(self) -> None:  # noqa: B027 (most forms have nothing to build)
+        """Build now what would otherwise be built in the middle of a step."""
+
     def fault(self, text: str) -> str | None:
         """Validate a whole text, and return what is wrong with it. Forms with an outside validator use that."""
         end = self.start().advance(text.encode())

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from grammars.bans import BanningCursor
+from grammars.bans import NO_BANS, Bans
 from grammars.constraint import BudgetTooSmallError, DeadEndError
 from grammars.cursor import Cursor, Form, FreeCursor
 from grammars.engines import EngineName, Matcher
@@ -36,6 +38,31 @@ class Compiled:
     size: int  # an estimate, in bytes
     habits: dict[object, dict[int, int]] = field(default_factory=dict)  # the drafter's; evicted with the rest
 
+    @cached_property
+    def start(self) -> Cursor:
+        return self.form.start()
+
+
+class Plan(NamedTuple):
+    text: bytes
+    token_count: int
+
+
+def _cheapest_plan(cursor: Cursor, segmenter: Segmenter, fuel: Fuel) -> Plan | None:
+    for ending in islice(endings(cursor, fuel), _ENDINGS_TRIED):
+        count = segmenter.count(ending)
+        if count is not None:
+            return Plan(ending, count)
+    return None
+
+
+def find_first_plan(start: Cursor, vocabulary: Vocabulary, bans: Bans) -> Plan:
+    """Find a whole text that gets round the bans. This can take seconds."""
+    plan = _cheapest_plan(bans.guard(start), Segmenter(vocabulary, bans.tokens), Fuel(_FIRST_SEARCH_FUEL))
+    if plan is None:
+        raise DeadEndError("`bad_words` and `logit_bias` ban every text that the constraint allows")
+    return plan
+
 
 class Guide:
     """A plan is a text that is known to finish the output, within the budget if it is to be closed.
@@ -50,21 +77,20 @@ class Guide:
         vocabulary: Vocabulary,
         budget: int,
         closing: bool = False,
-        bad_words: tuple[str, ...] = (),
-        banned_tokens: frozenset[int] = frozenset(),
+        bans: Bans = NO_BANS,
         drops_space: bool = False,
+        first_plan: Plan | None = None,
     ) -> None:
+        """Under bans, pass the result of `find_first_plan` if it is known."""
         self.compiled, self._vocabulary, self.budget = compiled, vocabulary, budget
-        self._closing, self._banned = closing and bool(compiled), banned_tokens
-        self._under_bans = bool(compiled and (bad_words or banned_tokens))
-        self.cursor = compiled.form.start() if compiled else FreeCursor()
-        if bad_words:
-            self.cursor = BanningCursor(self.cursor, tuple(word.encode() for word in bad_words))
+        self._closing, self._banned = closing and bool(compiled), bans.tokens
+        self._under_bans = bool(compiled and bans)
+        self.cursor = bans.guard(compiled.start if compiled else FreeCursor())
         # A SentencePiece model begins its answer with a space that is no part of it.
         self._drops_space = (drops_space or vocabulary.leading_space) and not (compiled and self.cursor.advance(b" "))
         self.loosely_masked = False  # whether a mask has allowed much where the cursor allows little
         self._masks = Masks(compiled.new_matcher if compiled else None)
-        self._segmenter = Segmenter(vocabulary, banned_tokens)
+        self._segmenter = Segmenter(vocabulary, bans.tokens)
         self.tokens: list[int] = []
         self.text = bytearray()
         self._trail = [(self.cursor, 0)]  # the cursor and the length of the text after each token
@@ -75,11 +101,8 @@ class Guide:
         self.steered_from: int | None = None  # the byte at which the budget first overruled the model
         self._new_position()
         needed = compiled.min_tokens if compiled else 0
-        if self._under_bans and needed <= budget:
-            self._plan = self._find_plan(self.cursor, None, Fuel(_FIRST_SEARCH_FUEL))
-            if self._plan is None:
-                raise DeadEndError("`bad_words` and `logit_bias` ban every text that the constraint allows")
-            needed = self._segmenter.count(self._plan) or 0
+        if compiled and bans and needed <= budget:
+            self._plan, needed = first_plan or find_first_plan(compiled.start, vocabulary, bans)
         if needed > budget:
             raise BudgetTooSmallError(f"the constraint needs at least {needed} tokens, and the budget is {budget}")
 
@@ -172,10 +195,10 @@ class Guide:
         return count is not None and (left is None or count <= left)
 
     def _find_plan(self, cursor: Cursor, left: int | None, fuel: Fuel) -> bytes | None:
-        for ending in islice(endings(cursor, fuel), _ENDINGS_TRIED):
-            if (count := self._segmenter.count(ending)) is not None:
-                return ending if left is None or count <= left else None
-        return None
+        plan = _cheapest_plan(cursor, self._segmenter, fuel)
+        if plan is None or (left is not None and plan.token_count > left):
+            return None
+        return plan.text
 
     def _take(self, token: int, after: Cursor, plan: bytes | None) -> None:
         self.text += self._bytes_of(token)

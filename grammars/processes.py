@@ -8,26 +8,40 @@ import sys
 import threading
 import time
 
+import psutil
+
 
 def spawn(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
     ours, theirs = socket.socketpair()
     with theirs:
         # -P keeps the working folder off the path: it may well have an `app.py` or a `models/` of its own.
         command = [sys.executable, "-P", "-m", module, str(theirs.fileno()), str(os.getpid())]
-        return subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]), ours  # noqa: S603
+        # In a group of its own, Ctrl-C does not reach it while it is still importing and cannot ignore that.
+        child = subprocess.Popen(  # noqa: S603
+            command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], process_group=0
+        )
+    return child, ours
 
 
 def connect_to_parent() -> socket.socket:
-    """The child ends with its parent, and not before: a signal to stop may reach the whole process group."""
+    """The child ends with its parent, and not before: a signal to stop may reach every process of a service."""
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)
+    end_with(int(sys.argv[2]))
+    connection = socket.socket(fileno=int(sys.argv[1]))
+    connection.set_inheritable(False)
+    return connection
 
-    def end_with(parent: int) -> None:
+
+def end_with(parent: int) -> None:
+    def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)
         os._exit(1)
 
-    threading.Thread(target=end_with, args=[int(sys.argv[2])], name="orphan-watch", daemon=True).start()
-    connection = socket.socket(fileno=int(sys.argv[1]))
-    connection.set_inheritable(False)
-    return connection
+    threading.Thread(target=watch, name="orphan-watch", daemon=True).start()
+
+
+def data_bytes() -> int:
+    """This process's memory, as RLIMIT_DATA counts it."""
+    return int(psutil.Process().memory_info().data)

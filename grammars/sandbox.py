@@ -2,45 +2,68 @@
 
 import signal
 import threading
-from collections.abc import Callable
+import time
+from concurrent.futures import CancelledError
 from contextlib import suppress
-from multiprocessing.connection import Connection
-from typing import Any, TypeVar, TypeVarTuple, get_args
+from typing import Any, get_args
 
-from grammars import limits
-from grammars.compiler import Compiler
-from grammars.constraint import TooComplexError
+from grammars.constraint import SandboxKilledError, TooComplexError
 from grammars.engines import EngineName
-from grammars.processes import spawn
+from grammars.fork_server import Child, ForkServer
+from grammars.sandbox_jobs import Job
 from grammars.vocabulary import Vocabulary
 
-_Arguments = TypeVarTuple("_Arguments")
-_Result = TypeVar("_Result")
-
 MOST_PROCESSES = 4
-_PATIENCE_SECONDS = 0.5  # a job waits this long for a busy process, and then another is started
+_PATIENCE_SECONDS = 0.2  # a job waits this long for a busy process, and then another is started
+_POLL_SECONDS = 0.2  # a cancelled job that ends within this time keeps its process
+_WALL_CLOCK_FACTOR = 100  # times a job's processor time, after which its process is taken to be frozen
 
 
-class _Process:
+class EngineOverwhelmedError(TooComplexError):
+    """The job ran out of time or crashed after it had turned to an engine."""
+
+
+class _Slot:
+    """Room for one process, which is forked when a job needs it."""
+
     def __init__(self) -> None:
-        self.child, socket = spawn("grammars.sandbox_main")
-        self.connection = Connection(socket.detach())
+        self.child: Child | None = None
         self.loading: EngineName | None = None
+        self.loaded: EngineName | None = None  # by the child itself, and not by the fork server
+        self.uses_engine = False
+        self.is_bloated = False
 
-    def ask(self, message: object) -> Any:
-        self.connection.send(message)
+    def run(self, child: Child, job: Job, cancelled: threading.Event) -> Any:
+        self.child = child
+        self.uses_engine = False
+        child.connection.send(job)
+        deadline = time.monotonic() + job.seconds * _WALL_CLOCK_FACTOR
         while True:
-            kind, value = self.connection.recv()
-            if kind == "result":
-                return value
-            if kind == "error":
-                raise value
-            self.loading = value
+            while not child.connection.poll(_POLL_SECONDS):
+                if cancelled.is_set() and not self.loading:  # the next job would only load it again
+                    self.end()
+                    raise CancelledError
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+            kind, value = child.connection.recv()
+            match kind:
+                case "result":
+                    return value
+                case "error":
+                    raise value
+                case "loading":
+                    self.loading = value
+                case "loaded":
+                    self.loaded = value
+                case "uses engine":
+                    self.uses_engine = True
+                case "bloated":
+                    self.is_bloated = True
 
     def end(self) -> int:
-        self.connection.close()
-        self.child.kill()
-        return self.child.wait()
+        """Return the exit status. With no child, the fork server was killed."""
+        child, self.child = self.child, None
+        return child.end() if child else -signal.SIGKILL
 
 
 class Sandbox:
@@ -50,57 +73,83 @@ class Sandbox:
         self._vocabulary = vocabulary
         others = [name for name in get_args(EngineName) if only_engine and name != only_engine]
         self._unavailable = dict.fromkeys(others, f"is ruled out by --engine {only_engine}")
-        self._idle: list[_Process] = []
-        self._count = 0
+        self._fork_server = ForkServer(vocabulary)
+        self._idle: _Slot | None = None  # one spare is enough, and each takes memory
+        self._busy = 0
         self._changed = threading.Condition()
 
-    def warm(self) -> None:
-        self._give_back(self._take())
-
-    def run(self, job: Callable[[Compiler, *_Arguments], _Result], *arguments: *_Arguments) -> _Result:
+    def run(self, job: Job, cancelled: threading.Event) -> Any:
+        """Return the job's result. Once `cancelled` is set, the job is stopped."""
+        was_killed = False
         while True:
-            process = self._take()
+            slot = self._take()
             try:
-                result: _Result = process.ask((job, arguments))
-            except (EOFError, ConnectionError):
-                status = process.end()
-            else:
-                return result
+                if cancelled.is_set():
+                    raise CancelledError
+                return slot.run(slot.child or self._fork(), job, cancelled)
+            except (EOFError, OSError):
+                status = slot.end()
             finally:
-                self._give_back(process)
-            if process.loading:
-                self._unavailable[process.loading] = f"crashed while loading (status {status})"
-            elif status == -signal.SIGPROF:
-                raise TooComplexError(f"the constraint takes over {limits.COMPILE_SECONDS:g} seconds to process")
-            else:
-                raise TooComplexError("the constraint is too large or too deep: processing it crashed")
+                self._give_back(slot)
 
-    def _take(self) -> _Process:
+            if status == -signal.SIGKILL:  # no constraint causes this signal
+                if was_killed:
+                    raise SandboxKilledError("the process that compiles constraints was killed twice in a row")
+                was_killed = True
+            elif slot.loading:
+                self._unavailable[slot.loading] = f"crashed while loading (status {status})"
+            else:
+                raise _why_it_ended(slot, job, status)
+
+    def _fork(self) -> Child:
         with self._changed:
-            while not self._idle and self._count:
-                if not self._changed.wait(_PATIENCE_SECONDS) and self._count < MOST_PROCESSES:
+            if self._fork_server.has_ended:
+                self._fork_server = ForkServer(self._vocabulary)
+        return self._fork_server.fork(self._unavailable)
+
+    def _take(self) -> _Slot:
+        with self._changed:
+            while self._busy and not self._idle:
+                was_freed = self._changed.wait(_PATIENCE_SECONDS)
+                if not was_freed and self._busy < MOST_PROCESSES:
                     break
-            while self._idle:
-                if (process := self._idle.pop()).child.poll() is None:
-                    return process
-                process.end()  # something else killed it, which is no fault of the next constraint
-                self._count -= 1
-            self._count += 1
-        process = _Process()
-        with suppress(EOFError, ConnectionError):  # the first job will find out
-            process.ask((self._vocabulary, self._unavailable))
-        return process
+            slot, self._idle = self._idle or _Slot(), None
+            self._busy += 1
+        if slot.child and slot.child.connection.poll():  # it was killed while idle, which is no fault of this job
+            slot.end()
+        return slot
 
-    def _give_back(self, process: _Process) -> None:
+    def _give_back(self, slot: _Slot) -> None:
         with self._changed:
-            if self._idle:  # one spare is enough, and each takes memory
-                process.end()
-            if process.connection.closed:
-                self._count -= 1
-            else:
-                self._idle.append(process)
+            is_kept = bool(slot.child) and not slot.is_bloated and not self._idle
+            if is_kept:
+                self._idle = slot
+            self._busy -= 1
             self._changed.notify()
+        engine, slot.loaded = slot.loaded, None
+        if not is_kept:
+            slot.end()
+        if engine:
+            self._share(engine)
+
+    def _share(self, engine: EngineName) -> None:
+        """Have the fork server load an engine that has proved safe, so that no later child has to."""
+        with suppress(EOFError, OSError):  # the next job starts a new one
+            self._fork_server.preload(engine)
+        with self._changed:
+            older, self._idle = self._idle, None
+            self._changed.notify()
+        if older:
+            older.end()
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().end()
+        if self._idle:
+            self._idle.end()
+        self._fork_server.end()
+
+
+def _why_it_ended(slot: _Slot, job: Job, status: int) -> TooComplexError:
+    error = EngineOverwhelmedError if slot.uses_engine else TooComplexError
+    if status == -signal.SIGPROF:
+        return error(f"the constraint takes over {job.seconds:.3g} seconds to process")
+    return error("the constraint is too large or too deep: processing it crashed")

@@ -40,6 +40,11 @@ class Vocabulary:
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Vocabulary, (self._tokenizer_json, self.size, self.ends, self._spoken)
 
+    def warm(self) -> None:
+        """Build the tables that are made on first use, so that no request is charged for them."""
+        for table in ("longest_by_start", "first_bytes", "_plain_characters"):
+            getattr(self, table)
+
     @cached_property
     def by_bytes(self) -> dict[bytes, list[int]]:
         """A byte-fallback token has the same bytes as an ordinary one, which is listed first."""

@@ -2,7 +2,7 @@
 
 import logging
 
-from grammars.constraint import BudgetTooSmallError, ConstraintError
+from grammars.constraint import BudgetTooSmallError, ConstraintError, SandboxKilledError
 from models.messages import Failed
 
 _log = logging.getLogger("castwell")
@@ -24,5 +24,9 @@ def failure(request_id: str, error: BaseException) -> Failed:
     if isinstance(error, ConstraintError):
         message = str(error).encode(errors="replace").decode()
         return Failed(request_id, error.code, message, "max_tokens" if isinstance(error, BudgetTooSmallError) else None)
+    if isinstance(error, RecursionError):
+        return Failed(request_id, "invalid_request", "the request is nested too deeply")
+    if isinstance(error, SandboxKilledError):
+        return Failed(request_id, "compiler_killed", str(error))
     _log.error("request %s failed", request_id, exc_info=error)
-    return Failed(request_id, "internal_error", f"the worker failed with {type(error).__name__}")
+    return Failed(request_id, "internal_error", f"the server failed with {type(error).__name__}")

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from grammars.guide import Guide
+from models.allowance import Allowance
 from models.errors import RequestError
 from models.messages import Delta, Done, Effort, Generate, TokenScore, Usage
 from models.sampling import Sampler
@@ -25,7 +26,7 @@ class Generation(Sequence):
     forced: list[int] | None = None  # with an end token
     arrived: float = field(default_factory=time.monotonic)
     effort: Effort = field(default_factory=Effort)
-    constraint_seconds: float = 0.0
+    allowance: Allowance = field(default_factory=Allowance)  # its group's
     _stop: tuple[int, str] | None = None  # where a stop string begins, and which
     _decoder: codecs.IncrementalDecoder = field(default_factory=lambda: _Utf8Decoder(errors="replace"))
     _sent_bytes: int = 0
@@ -39,7 +40,12 @@ class Generation(Sequence):
     def take_latest(self) -> None:
         """Follow the guide, which has taken a token. A stop string counts only if the text before it conforms."""
         guide = self.guide
+        if len(self.tokens) == self.prompt_length:
+            self.tokens = self.tokens.copy()  # a prompt's samples share one list while they wait
         self.tokens.append(guide.tokens[-1])
+        self.allowance.add_token(self.sampler.vocabulary_size)
+        if self.request.logprobs is not None:
+            self.allowance.spend_logprobs(1 + self.request.logprobs)
         found = []
         for stop in self.request.stop:
             data = stop.encode()

@@ -1,27 +1,48 @@
 """Compiles functions with numba, and keeps the machine code on disk between starts."""
 
 import hashlib
+import logging
 import os
+import tempfile
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 
+_log = logging.getLogger("castwell")
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# numba notices a change only in the file of the function that it caches, not in the files of those it calls.
-_SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("cpu/*.py"))))).hexdigest()
-_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "castwell", _SOURCES[:12])
-numba.config.CACHE_DIR = numba.config.CACHE_DIR or str(_CACHE)
+# numba notices a change only in the file of the function that it caches, not in the files of the functions and
+# constants that it uses. So the cache's folder is named after all of these.
+_HERE = Path(__file__).parent
+KERNEL_SOURCES = [*sorted(_HERE.glob("cpu/*.py")), *(_HERE / name for name in ("batch.py", "jit.py", "noise.py"))]
 
 # Kernels allocate nothing. Without numba's runtime, threads do not fight over the reference counts of arrays.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
+@cache
+def _set_up_cache() -> bool:
+    """Return whether there is a cache. Left alone, numba would turn to a folder whose name does not change."""
+    key = hashlib.sha256(b"".join(map(Path.read_bytes, KERNEL_SOURCES))).hexdigest()[:12]
+    try:
+        root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        folder = Path(root, "castwell", key)
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except (OSError, RuntimeError) as error:  # the latter if there is no home folder
+        _log.warning("Kernels will be compiled at each start; set XDG_CACHE_HOME to a writable folder (%s)", error)
+        return False
+    numba.config.CACHE_DIR = str(folder)
+    return True
+
+
 def kernel(function: _Function) -> _Function:
     """For a function that Python calls. It runs without the GIL."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    return cast(_Function, numba.njit(cache=_set_up_cache(), nogil=True, **_OPTIONS)(function))
 
 
 def subroutine(function: _Function) -> _Function:

@@ -1,6 +1,7 @@
 """Loads a model, and picks the fastest runner that agrees with its stock forward pass."""
 
 import logging
+import math
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,7 @@ _log = logging.getLogger("castwell")
 
 _SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 _CPU_PREFILL_ROWS, _ACCELERATOR_PREFILL_ROWS = 128, 2048
+_CPU_ATTENDED_TOKENS = 1 << 18  # past this, reading the cache is nearly all of a pass
 _PROBE_TEXT = "The ferry leaves the north pier at nine, and the last one comes back an hour before dark."
 
 
@@ -37,6 +39,7 @@ class LoadedModel:
     vocabulary: Vocabulary
     defaults: Sampling
     prefill_rows: int
+    attended_tokens: float
     pass_seconds: float  # the fixed cost of a forward pass
     pass_rows: float  # the same, as a number of rows
     ready: Ready
@@ -77,6 +80,7 @@ def load(settings: WorkerSettings) -> LoadedModel:
         Vocabulary(tokenizer.backend_tokenizer.to_str(), size, ends, prompter.spoken),
         Sampling(**{name: generation[name] for name in _SAMPLING_DEFAULTS if name in generation}),
         prefill_rows,
+        _CPU_ATTENDED_TOKENS if device.type == "cpu" else math.inf,
         *_pass_cost(runner, min(context, PAGE_TOKENS)),
         Ready(str(device), dtype_name, runner.name, fallback, context, pages, prompter.habits),
     )

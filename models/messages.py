@@ -1,4 +1,4 @@
-"""What the HTTP process and the worker say to each other. A frame is a length, then a list of these in MessagePack."""
+"""What the HTTP process and the worker say to each other. A frame is a length, then MessagePack."""
 
 import struct
 from typing import Any, Literal
@@ -49,11 +49,12 @@ class Sampling(msgspec.Struct, frozen=True):
     bad_words: tuple[str, ...] = ()
 
 
-class Generate(msgspec.Struct, tag=True):
+class Generate(msgspec.Struct):
     id: str
     prompt: str | list[dict[str, Any]]  # raw text, or messages for the chat template
     constraint: Constraint | None = None
     sampling: Sampling = Sampling()
+    sample: int = 0  # varies the seed, so that several samples can share their `sampling`
     max_tokens: int | None = None
     on_length: Literal["error", "close"] = "error"
     stream: bool = False
@@ -72,15 +73,32 @@ class Preview(Generate):
     """Asks whether the model will reason after this prompt, which the messages and the template's options decide."""
 
 
-class Check(msgspec.Struct, tag=True):
+class Check(msgspec.Struct):
     id: str
     constraint: Constraint
     texts: list[str]
     tenant: int = 0
 
 
-class Abort(msgspec.Struct, tag=True):
+Request = Generate | Preview | Check
+
+
+class Submit(msgspec.Struct, tag=True):
+    """A request, as `models.packing` writes it. A group is all the requests that one HTTP request makes."""
+
     id: str
+    group: str
+    tenant: int
+    kind: str
+    values: dict[str, bytes]  # by field
+    shared: dict[str, int]  # by field, the number of a value that is sent only with the first request to use it
+
+
+class Close(msgspec.Struct, tag=True):
+    """Ends a group, and with it whatever work it still has."""
+
+    group: str
+    unfinished: list[str]  # request ids
 
 
 def call_id(number: int) -> str:
@@ -192,6 +210,6 @@ class Failed(msgspec.Struct, tag=True):
     text: str | None = None  # what was written before the budget ended
 
 
-Command = Generate | Preview | Check | Abort
+Command = Submit | Close
 Reply = Delta | Done | Checked | Previewed | Failed
 Event = Reply | Ready | Fatal | Load

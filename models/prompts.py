@@ -72,6 +72,10 @@ class Prompter:
             raise self._too_long(f"{len(tokens):,} tokens", request)
         return tokens
 
+    def may_fit(self, size: int) -> bool:
+        """Whether a text of so many bytes is worth tokenising, which takes far more memory than the text does."""
+        return size <= self.context * _MOST_CHARACTERS_PER_TOKEN
+
     def literal_tokens(self, text: str) -> list[int]:
         return _encode(self._literal_encoder, text, False)
 
@@ -98,7 +102,7 @@ class Prompter:
 
         prompt = request.prompt
         size = len(msgspec.json.encode([prompt, request.template_options]))
-        if size > self.context * _MOST_CHARACTERS_PER_TOKEN:
+        if not self.may_fit(size):
             raise self._too_long(f"{size:,} bytes", request)
         if isinstance(prompt, str):
             return prompt

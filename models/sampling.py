@@ -1,5 +1,6 @@
 """Picks a request's next token from logits, among those that its guide takes."""
 
+import copy
 import secrets
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -32,26 +33,47 @@ class Sampler:
         self.top_k, self.top_p, self.min_p = int(setting("top_k", 0)), setting("top_p", 1), setting("min_p", 0)
         self._repetition_penalty = setting("repetition_penalty", 1)
         self.truncates = self.temperature > 0 and (self.top_k > 0 or self.top_p < 1 or self.min_p > 0)
-        self.seed = secrets.randbits(63) if asked.seed is None else asked.seed
-        penalised = asked.presence_penalty or asked.frequency_penalty or self._repetition_penalty != 1
-        self.adjusts = bool(asked.logit_bias or penalised)
-        self._biased = np.array(list(asked.logit_bias), np.int64)
-        self._biases = np.array(list(asked.logit_bias.values()), np.float32)
-        self._repeated = np.unique(np.array(prompt if self._repetition_penalty != 1 else [], np.int64))
+        self.seed = self._seed_for(0)
+        self._penalises = bool(asked.presence_penalty or asked.frequency_penalty or self._repetition_penalty != 1)
+        self.adjusts = bool(asked.logit_bias) or self._penalises
+
+        # The adjustments that do not depend on the output are worked out once.
+        biased = np.array(list(asked.logit_bias), np.int64)
+        repeated = np.array(prompt if self._repetition_penalty != 1 else [], np.int64)
+        self._tokens = np.union1d(biased, repeated)
+        self._penalties = np.ones(len(self._tokens), np.float32)
+        self._penalties[self._tokens.searchsorted(repeated)] = self._repetition_penalty
+        self._offsets = np.zeros(len(self._tokens), np.float32)
+        self._offsets[self._tokens.searchsorted(biased)] = list(asked.logit_bias.values())
+
+    def _seed_for(self, sample: int) -> int:
+        return secrets.randbits(63) if self._asked.seed is None else self._asked.seed ^ sample
+
+    def for_sample(self, sample: int) -> "Sampler":
+        """Return a sampler that shares this one's tables, and has a seed of its own."""
+        sampler = copy.copy(self)
+        sampler.seed = self._seed_for(sample)
+        return sampler
 
     def adjustments(self, output: list[int]) -> tuple[TokenIds, Logits, Logits]:
         """Return some tokens, in order, with the repetition penalty of each and what to add to its logit after that."""
+        if not self._penalises:
+            return self._tokens, self._penalties, self._offsets
         said, counts = np.unique(np.array(output, np.int64), return_counts=True)
-        tokens = np.unique(np.concatenate([said, self._repeated, self._biased]))
-        penalties, offsets = np.ones(len(tokens), np.float32), np.zeros(len(tokens), np.float32)
-        penalties[tokens.searchsorted(np.concatenate([said, self._repeated]))] = self._repetition_penalty
-        offsets[tokens.searchsorted(self._biased)] = self._biases
-        offsets[tokens.searchsorted(said)] -= self._asked.presence_penalty + self._asked.frequency_penalty * counts
+        places = self._tokens.searchsorted(said)
+        is_new = places == self._tokens.searchsorted(said, side="right")
+        tokens = np.insert(self._tokens, places[is_new], said[is_new])
+        penalties = np.insert(self._penalties, places[is_new], 1)
+        offsets = np.insert(self._offsets, places[is_new], 0)
+        said_at = tokens.searchsorted(said)
+        penalties[said_at] = self._repetition_penalty
+        offsets[said_at] -= self._asked.presence_penalty + self._asked.frequency_penalty * counts
         return tokens, penalties, offsets
 
     def _adjust(self, logits: Logits, of_tokens: TokenIds, output: list[int]) -> None:
         tokens, penalties, offsets = self.adjustments(output)
-        places = np.minimum(of_tokens.searchsorted(tokens), len(of_tokens) - 1)
+        has_all = len(of_tokens) == self.vocabulary_size
+        places = tokens if has_all else np.minimum(of_tokens.searchsorted(tokens), len(of_tokens) - 1)
         found = of_tokens[places] == tokens
         before = logits[places]
         logits[places[found]] = (np.where(before > 0, before / penalties, before * penalties) + offsets)[found]

@@ -2,26 +2,33 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
-from itertools import chain
-from typing import NamedTuple, Protocol
+from itertools import accumulate
+from typing import NamedTuple, Protocol, TypeVar
 
 from grammars.constraint import TooComplexError
+from grammars.engines import LOOK_AHEAD
 from models.batch import Chunk, Logits, Runner, TokenIds
 from models.drafting import Draft, Drafter
 from models.errors import failure
+from models.fairness import FairShare
 from models.generation import Generation
 from models.messages import Event, Load
 from models.scheduler import Scheduler
+from models.time_limit import TimeLimit, TimeLimitExceeded
+from models.verification import LogitsOf, verify
 
-# What one request's constraint may cost the loop that all requests share: some hundred times the usual.
-_SECONDS_PER_REQUEST = 3.0
-_SECONDS_PER_TOKEN = 0.003
+_T = TypeVar("_T")
+
+# Host time for one sequence in one step. Its last step validates the whole text, hence the second term.
+_SECONDS_PER_TURN = 0.75
+_SECONDS_PER_BYTE_WRITTEN = 0.0001
+_HOST_SECONDS_PER_TENANT = 0.25  # in one step, or as long as the pass took; its other sequences wait for the next
+_SHORTEST_TIME_SLICE = 0.05
+_DRAFT_TO_PREFILL = 4  # how many times the work of a pass's prompt chunks its drafts may be
 DRAFT_ROWS = 1024  # in one pass, which bounds the memory for logits
-
-LogitsOf = Callable[[int, TokenIds | None], Logits]
 
 
 class Picks(Protocol):
@@ -40,6 +47,7 @@ class _Pass(NamedTuple):
     turns: list[tuple[Generation, Draft]]  # of the sequences that get tokens from it
     removals: list[int]
     picks: Picks | None
+    seconds: float
 
 
 class Stepper:
@@ -58,6 +66,10 @@ class Stepper:
         self._events: list[Event] = []
         self._underway: _Pass | None = None
         self._turn_seconds = 0.0  # what the host lately spends on a sequence in a step
+        self._steps = 0
+        self._fair_share = FairShare(max(_SHORTEST_TIME_SLICE, 2 * pass_seconds))
+        self._host_seconds: defaultdict[int, float] = defaultdict(float)  # by tenant, in this step
+        self._time_limit = TimeLimit()
 
     @property
     def idle(self) -> bool:
@@ -67,6 +79,7 @@ class Stepper:
         return Load(len(self._scheduler.running), len(self._scheduler.waiting), self._scheduler.pool.in_use)
 
     def add(self, generation: Generation) -> None:
+        generation.allowance.add_answer()
         self._generations[generation.request.id] = generation
         self._scheduler.waiting.append(generation)
 
@@ -76,6 +89,8 @@ class Stepper:
 
     def step(self) -> list[Event]:
         """If the host's work takes longer than a further pass, the batch goes in halves, and one hides the other."""
+        self._steps += 1
+        self._host_seconds.clear()
         for source, target in self._scheduler.admit():
             self._runner.copy_page(source, target)
         running = len(self._scheduler.running)
@@ -90,102 +105,110 @@ class Stepper:
         return events
 
     def _start_pass(self, most_decoding: int | None) -> _Pass:
-        counts = self._scheduler.plan(most_decoding)
-        sampled = sum(count == generation.pending for generation, count in counts.items())
-        threshold = self._drafter.threshold(sampled) if self._drafter else 1.0
+        resting = self._fair_share.begin_step({generation.tenant for generation in self._scheduler.running})
+        counts = self._scheduler.plan(most_decoding, resting)
+        drafts = self._drafts([generation for generation, count in counts.items() if count == generation.pending])
         turns, chunks = [], []
+        rows: defaultdict[int, int] = defaultdict(int)  # by tenant
         for generation, count in counts.items():
-            with self._charged_to(generation):
-                draft = (
-                    self._draft(generation, threshold, sampled) if count == generation.pending else Draft([], [], [])
-                )
-                tokens = generation.tokens[generation.computed : generation.computed + count] + draft.tokens
-                reads_all = generation.scorer is not None or generation.guide.loosely_masked
-                wide = [reads_all or cursor.wide for cursor in draft.cursors]
-                chunks.append(Chunk(tokens, generation.computed, generation.pages, wide))
-                self._scheduler.advance(generation, count)
-                turns += [(generation, draft)] if draft.cursors else []
+            if generation.request.id not in self._generations:  # its draft failed
+                continue
+            draft = drafts.get(generation) or Draft([], [], [])
+            tokens = generation.tokens[generation.computed : generation.computed + count] + draft.tokens
+            reads_all = generation.scorer is not None or generation.guide.loosely_masked
+            wide = [reads_all or cursor.wide for cursor in draft.cursors]
+            chunks.append(Chunk(tokens, generation.computed, generation.pages, wide))
+            rows[generation.tenant] += len(tokens)
+            self._scheduler.advance(generation, count)
+            if draft.cursors:
+                turns.append((generation, draft))
+
+        started = time.perf_counter()
         if chunks:
             self._runner.run(chunks)
         picks = self._picker(turns) if self._picker and turns else None
-        return _Pass(turns, [generation.removals for generation, _ in turns], picks)
+        seconds = time.perf_counter() - started
+        for tenant, count in rows.items():
+            self._fair_share.charge(tenant, seconds * count / sum(rows.values()))
+        return _Pass(turns, [generation.removals for generation, _ in turns], picks, seconds)
+
+    def _drafts(self, generations: list[Generation]) -> dict[Generation, Draft]:
+        if not generations:
+            return {}
+        scheduler = self._scheduler
+        rows = min(DRAFT_ROWS, _DRAFT_TO_PREFILL * scheduler.prefill_rows)
+        attended = sum(len(generation.tokens) for generation in generations)
+        most = int(min(rows / len(generations), _DRAFT_TO_PREFILL * scheduler.attended_tokens / attended))
+        threshold = self._drafter.threshold(len(generations)) if self._drafter else 1.0
+        drafts = {}
+        for generation in generations:
+            draft = None
+            if self._host_seconds[generation.tenant] < _HOST_SECONDS_PER_TENANT:
+                draft = self._charged_to(generation, partial(self._draft, generation, threshold, most))
+            if draft is None or not scheduler.pool.grow(generation.pages, len(generation.tokens) + len(draft.tokens)):
+                draft = Draft([], [generation.guide.cursor], [[]])
+            drafts[generation] = draft
+        return drafts
+
+    def _draft(self, generation: Generation, threshold: float, most: int) -> Draft | None:
+        guide = generation.guide
+        if generation.forced:
+            tokens = generation.forced[len(guide.tokens) : -1][: min(most, LOOK_AHEAD)]
+            return Draft(tokens, [guide.cursor] * (len(tokens) + 1), [[]] * (len(tokens) + 1))
+        if self._drafter:
+            return self._drafter.draft(guide, generation.tenant, generation.prompt_bytes, threshold, most)
+        return None
 
     def _finish_pass(self, done: _Pass) -> None:
         best, logits_of = (done.picks.wait(), done.picks.logits) if done.picks else (None, self._runner.logits)
-        output = 0
-        for (generation, draft), removals in zip(done.turns, done.removals, strict=True):
-            if generation.removals == removals:
-                with self._charged_to(generation):
-                    self._verify(generation, draft, output, logits_of, best)
-                    self._report(generation)
-            output += len(draft.cursors)
+        first_outputs = accumulate((len(draft.cursors) for _, draft in done.turns), initial=0)
+        turns = zip(done.turns, done.removals, first_outputs, strict=False)
+        self._host_seconds.clear()
+        for (generation, draft), removals, output in sorted(turns, key=lambda turn: turn[0][0].last_served):
+            if generation.removals != removals:
+                continue
+            if self._host_seconds[generation.tenant] > max(_HOST_SECONDS_PER_TENANT, done.seconds):
+                generation.computed -= 1  # its last row runs again
+                continue
+            generation.last_served = self._steps
+            rolled_back = self._charged_to(generation, partial(self._turn, generation, draft, output, logits_of, best))
+            if generation.over:
+                self.remove(generation.request.id)
+            elif rolled_back:
+                self._scheduler.restart(generation)
+                generation.tokens = generation.tokens[: generation.prompt_length] + generation.guide.tokens
 
-    @contextmanager
-    def _charged_to(self, generation: Generation) -> Iterator[None]:
-        """Count the time spent in here against the request. Whatever goes wrong ends it, and no other."""
+    def _charged_to(self, generation: Generation, work: Callable[[], _T]) -> _T | None:
+        """Count the work's time against the request. Whatever goes wrong ends it and no other, and gives None.
+
+        The work may be interrupted, so it must not change the scheduler.
+        """
+        most_seconds = _SECONDS_PER_TURN + _SECONDS_PER_BYTE_WRITTEN * len(generation.guide.text)
         started = time.thread_time()
         try:
-            yield
+            generation.allowance.check()
+            return self._time_limit.call(most_seconds, work)
+        except TimeLimitExceeded:
+            self._fail(generation, TooComplexError("following the constraint takes too long for one token"))
         except Exception as error:
-            self._events.append(failure(generation.request.id, error))
-            self.remove(generation.request.id)
-        seconds = time.thread_time() - started
-        generation.constraint_seconds += seconds
-        self._turn_seconds += (2 * seconds - self._turn_seconds) / 256  # a turn is in here to draft and to verify
+            self._fail(generation, error)
+        finally:
+            seconds = time.thread_time() - started
+            generation.allowance.spend_seconds(seconds)
+            self._host_seconds[generation.tenant] += seconds
+            self._fair_share.charge(generation.tenant, seconds)
+            self._turn_seconds += (2 * seconds - self._turn_seconds) / 256  # a turn is in here to draft and to verify
+        return None
 
-    def _draft(self, generation: Generation, threshold: float, sequences: int) -> Draft:
-        guide, most = generation.guide, DRAFT_ROWS // sequences
-        draft = nothing = Draft([], [guide.cursor], [[]])
-        if generation.forced:
-            tokens = generation.forced[len(guide.tokens) : -1][:most]
-            draft = Draft(tokens, [guide.cursor] * (len(tokens) + 1), [[]] * (len(tokens) + 1))
-        elif self._drafter:
-            draft = self._drafter.draft(guide, generation.tenant, generation.prompt_bytes, threshold, most)
-        return (
-            draft
-            if self._scheduler.pool.grow(generation.pages, len(generation.tokens) + len(draft.tokens))
-            else nothing
-        )
+    def _fail(self, generation: Generation, error: Exception) -> None:
+        self._events.append(failure(generation.request.id, error))
+        self.remove(generation.request.id)
 
-    def _verify(
+    def _turn(
         self, generation: Generation, draft: Draft, first_output: int, logits_of: LogitsOf, best: list[list[int]] | None
-    ) -> None:
-        """Sample at each position in turn, for as long as that gives the draft's token."""
-        guide, drafter = generation.guide, None if generation.forced else self._drafter
-        for index, before in enumerate(draft.cursors):
-            drafted = draft.tokens[index] if index < len(draft.tokens) else None
-            if guide.over:  # the constraint allows only the empty text
-                break
-            taken = False
-            if generation.scorer:
-                generation.scorer.before(guide, logits_of(first_output + index, None))
-            ranked = generation.sampler.ranked(guide, partial(logits_of, first_output + index))
-            picked = best[first_output + index] if best else []
-            for token in [generation.forced[len(guide.tokens)]] if generation.forced else chain(picked, ranked):
-                taken = guide.offer(token, draft.cursors[index + 1] if token == drafted else None)
-                if taken or guide.exhausted:
-                    break
-            if not taken and guide.escape():
-                self._scheduler.restart(generation)
-                generation.tokens[generation.prompt_length :] = guide.tokens
-                return
-            if generation.scorer:
-                generation.scorer.after(guide)
-            if guide.chose_to_end:
-                break
-            generation.take_latest()
-            if drafter:
-                drafter.learn(guide, generation.tenant, before, draft.guesses[index])
-            if guide.tokens[-1] != drafted or generation.over:
-                break
-            generation.computed += 1
-        generation.effort.drafted += len(draft.tokens)
-        generation.effort.accepted += index
-        if drafter:
-            drafter.record_turn(index + 1, len(draft.cursors))
-
-    def _report(self, generation: Generation) -> None:
-        guide = generation.guide
+    ) -> bool:
+        """Take a sequence's tokens from a pass, and report them. Return whether its text was rolled back instead."""
+        rolled_back = verify(generation, draft, self._drafter, first_output, logits_of, best)
         effort = generation.effort
         effort.first_token_seconds = effort.first_token_seconds or time.monotonic() - generation.arrived
         done = generation.result() if generation.over else None
@@ -193,6 +216,4 @@ class Stepper:
             self._events.append(delta)
         if done:
             self._events.append(done)
-            self.remove(generation.request.id)
-        elif generation.constraint_seconds > _SECONDS_PER_REQUEST + _SECONDS_PER_TOKEN * len(guide.tokens):
-            raise TooComplexError("following the constraint takes too long for each token")
+        return rolled_back

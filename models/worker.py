@@ -1,6 +1,7 @@
 """The worker process. It ends when the HTTP process closes their socket."""
 
 import gc
+import logging
 import os
 import socket
 import sys
@@ -23,13 +24,16 @@ from models.generation import Generation
 from models.intake import Intake
 from models.loading import load
 from models.logs import start_logging
-from models.messages import FRAME_LENGTH, Abort, Command, Event, Fatal, Load, WorkerSettings, frame
+from models.messages import FRAME_LENGTH, Close, Command, Event, Fatal, Load, WorkerSettings, frame
 from models.noise import noisy
 from models.pages import PagePool
 from models.scheduler import Scheduler
 from models.stepper import Stepper
 
+_log = logging.getLogger("castwell")
+
 _HEARTBEAT_SECONDS = 0.5
+_SWITCH_SECONDS = 0.0005  # the step loop lets go of the GIL often, and waits this long each time that it is taken
 
 
 class _Parent:
@@ -48,10 +52,18 @@ class _Parent:
                 yield decoder.decode(self._stream.read(FRAME_LENGTH.unpack(header)[0]))
 
 
+def _end_process(failure: threading.ExceptHookArgs) -> None:
+    """A worker that has lost a thread could look healthy and answer nothing. One that has ended is replaced."""
+    _log.error("a thread of the worker failed", exc_info=failure.exc_value)
+    os._exit(1)
+
+
 def main() -> None:
     parent = _Parent(connect_to_parent())
     settings: WorkerSettings = next(parent.frames(WorkerSettings))
     start_logging()
+    threading.excepthook = _end_process
+    sys.setswitchinterval(_SWITCH_SECONDS)
     if not sys.stderr.isatty():
         disable_progress_bar()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
@@ -63,20 +75,19 @@ def main() -> None:
     ready = model.ready
     grammars = GrammarCache(model.vocabulary, int(settings.grammar_cache_mb * 2**20), settings.engine)
     intake = Intake(model.prompter, model.vocabulary, grammars, model.defaults, parent.send)
-    scheduler = Scheduler[Generation](PagePool(ready.cache_pages), settings.max_num_seqs, model.prefill_rows)
+    pool = PagePool(ready.cache_pages)
+    scheduler = Scheduler[Generation](pool, settings.max_num_seqs, model.prefill_rows, model.attended_tokens)
     drafter = Drafter(model.vocabulary, model.pass_rows) if settings.drafts else None
     stepper = Stepper(model.runner, scheduler, drafter, model.picker, model.pass_seconds)
     noisy(np.zeros(1, np.float32), np.zeros(1, np.int64), 1.0, 0, 0)  # compiles it before a request needs it
+    model.vocabulary.warm()
     gc.collect()
     gc.freeze()  # or each full collection would walk all of torch and transformers
 
     def listen() -> None:
-        try:
-            for commands in parent.frames(list[Command]):
-                for command in commands:
-                    intake.receive(command)
-        finally:
-            intake.ready.put(None)
+        for command in parent.frames(Command):
+            intake.receive(command)
+        intake.ready.put(None)
 
     threading.Thread(target=listen, name="intake", daemon=True).start()
     parent.send([ready])
@@ -92,9 +103,10 @@ def _generate(stepper: Stepper, intake: Intake, parent: _Parent) -> None:
             wait = _HEARTBEAT_SECONDS * stepper.idle
             while arrival := intake.ready.get(timeout=wait):
                 wait = 0
-                if isinstance(arrival, Abort):
-                    stepper.remove(arrival.id)
-                elif intake.wanted(arrival.request.id):
+                if isinstance(arrival, Close):
+                    for request_id in arrival.unfinished:
+                        stepper.remove(request_id)
+                elif intake.is_wanted(arrival):
                     stepper.add(arrival)
             return
         events = stepper.step()

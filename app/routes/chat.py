@@ -7,13 +7,16 @@ from collections.abc import AsyncIterator, Callable
 from itertools import accumulate
 from typing import Annotated, Any, Literal
 
-from litestar import Response, Router, get, post
+import msgspec
+from litestar import MediaType, Response, Router, get, post
 from pydantic import Field
 
-from app.bodies import Body, Message
+from app import limits
+from app.bodies import Body, Messages
 from app.errors import ERROR_RESPONSES
+from app.requests import HttpRequest
 from app.routes.openai_bodies import Function, OpenAiFields, tools_of
-from app.service import HttpRequest, Service
+from app.service import Service
 from app.sse import event, event_stream
 from app.turn import Answer, Arguments, Part, Reasoning, ToolCall, final
 from models.messages import Delta, TokenScore
@@ -30,17 +33,17 @@ class Tool(Body):
 
 
 class ChatRequest(OpenAiFields):
-    messages: list[Message] = Field(min_length=1)
+    messages: Messages
     max_completion_tokens: int | None = Field(None, ge=1, le=1 << 30)
     logprobs: bool | None = None
     top_logprobs: int | None = Field(None, ge=0, le=20)
-    tools: list[Tool] | None = Field(None, max_length=128)
+    tools: Annotated[list[Tool], limits.items(limits.TOOLS)] | None = None
     tool_choice: Literal["auto", "required", "none"] | Tool | None = None
     parallel_tool_calls: bool | None = None
 
 
 class CompletionRequest(OpenAiFields):
-    prompt: str | Annotated[list[str], Field(min_length=1, max_length=32)]
+    prompt: str | Annotated[list[str], limits.items(limits.PROMPTS, least=1)]
     logprobs: int | None = Field(None, ge=0, le=20)
     echo: Literal[False] | None = None
     best_of: Literal[1] | None = None
@@ -71,6 +74,7 @@ async def _interleaved(answers: list[AsyncIterator[Part]]) -> AsyncIterator[tupl
 
 
 async def _respond(
+    http: HttpRequest,
     body: OpenAiFields,
     head: Json,
     answers: list[AsyncIterator[Part]],
@@ -106,15 +110,29 @@ async def _respond(
     if body.stream:
         return await event_stream(events(), lambda error: event(error.body) + _END)
     results = dict(enumerate(await asyncio.gather(*map(final, answers))))
-    choices = [{"index": index, **whole(answer), **ending(answer)} for index, answer in results.items()]
-    return Response({**head, "choices": choices, "usage": usage(results)})
+
+    def reply() -> Response[bytes]:
+        choices = [_encoded({"index": index, **whole(answer), **ending(answer)}) for index, answer in results.items()]
+        body = msgspec.json.encode({**head, "choices": choices, "usage": usage(results)})
+        return Response(body, media_type=MediaType.JSON)
+
+    has_logprobs = any(answer.done.scores for answer in results.values())
+    return await http.off_the_loop(reply) if has_logprobs else reply()
+
+
+def _encoded(value: Json) -> msgspec.Raw:
+    """Log-probabilities take several times the memory as objects that they do as JSON."""
+    return msgspec.Raw(msgspec.json.encode(value))
 
 
 def _chat_logprobs(scores: list[TokenScore]) -> Json | None:
     def entry(data: bytes, logprob: float) -> Json:
         return {"token": data.decode(errors="replace"), "logprob": logprob, "bytes": list(data)}
 
-    content = [entry(s.data, s.logprob) | {"top_logprobs": [entry(*other) for other in s.alternatives]} for s in scores]
+    content = []
+    for score in scores:
+        alternatives = [entry(*other) for other in score.alternatives]
+        content.append(_encoded(entry(score.data, score.logprob) | {"top_logprobs": alternatives}))
     return {"content": content} if scores else None
 
 
@@ -134,8 +152,14 @@ async def chat_completions(request: HttpRequest, data: ChatRequest, service: Ser
     choice, functions = data.tool_choice, [tool.function for tool in data.tools or ()]
     mode, name = (None, choice.function.name) if isinstance(choice, Tool) else (choice, None)
     tools = tools_of(functions, mode, name, data.parallel_tool_calls)
-    messages = [message.for_template() for message in data.messages]
-    answers = data.answers(request, service, messages, (data.top_logprobs or 0) if data.logprobs else None, tools)
+    logprobs = (data.top_logprobs or 0) if data.logprobs else None
+
+    def translate() -> list[AsyncIterator[Part]]:
+        messages = [message.for_template() for message in data.messages]
+        return data.answers(request, service, [messages], logprobs, tools)
+
+    answers = await request.compute(translate)
+    service.admit(request, needed=len(answers))
     calls_begun: dict[int, int] = {}
 
     def whole(answer: Answer) -> Json:
@@ -159,16 +183,21 @@ async def chat_completions(request: HttpRequest, data: ChatRequest, service: Ser
         return {"delta": delta, "logprobs": None}
 
     head = {"object": "chat.completion" + ".chunk" * bool(data.stream), "model": service.settings.served_model_name}
-    return await _respond(data, head, answers, whole, piece)
+    return await _respond(request, data, head, answers, whole, piece)
 
 
 @post("/completions", status_code=200, responses=ERROR_RESPONSES)
 async def completions(request: HttpRequest, data: CompletionRequest, service: Service) -> Response[Any]:
     """Continue a text."""
-    if "max_tokens" not in data.model_fields_set and not data.has_constraint():
-        data.max_tokens = 16  # OpenAI's default, which would only cut a constrained text off
-    prompts = [data.prompt] if isinstance(data.prompt, str) else data.prompt
-    answers = [answer for prompt in prompts for answer in data.answers(request, service, prompt, data.logprobs)]
+
+    def translate() -> list[AsyncIterator[Part]]:
+        if "max_tokens" not in data.model_fields_set and not data.has_constraint():
+            data.max_tokens = 16  # OpenAI's default, which would only cut a constrained text off
+        prompts = [data.prompt] if isinstance(data.prompt, str) else data.prompt
+        return data.answers(request, service, prompts, data.logprobs)
+
+    answers = await request.compute(translate)
+    service.admit(request, needed=len(answers))
     offsets: dict[int, int] = {}
 
     def written(text: str, scores: list[TokenScore], offset: int = 0) -> Json:
@@ -181,13 +210,16 @@ async def completions(request: HttpRequest, data: CompletionRequest, service: Se
         }
         return {"text": text, "logprobs": logprobs if scores else None}
 
+    def whole(answer: Answer) -> Json:
+        return written(answer.done.text, answer.done.scores)
+
     def piece(index: int, part: Part) -> Json:
         text, scores = (part.text, part.scores) if isinstance(part, Delta) else ("", [])
         offsets[index] = offsets.get(index, 0) + len(text)
         return written(text, scores, offsets[index] - len(text))
 
     head = {"object": "text_completion", "model": service.settings.served_model_name}
-    return await _respond(data, head, answers, lambda answer: written(answer.done.text, answer.done.scores), piece)
+    return await _respond(request, data, head, answers, whole, piece)
 
 
 @get("/models")

@@ -16,6 +16,8 @@ async def health(service: Service) -> dict[str, Any]:
     queue = service.queue
     if queue.ready is None:
         raise ApiError("not_ready", "the model is still loading")
+    if not queue.is_responsive:
+        raise ApiError("not_ready", "the worker has stopped answering")
     facts = to_builtins(queue.ready) | to_builtins(queue.load())
     del facts["type"]  # the tag of the worker's message
     return {"status": "ok", "model": service.settings.served_model_name, **facts}

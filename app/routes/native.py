@@ -1,17 +1,19 @@
 """`/generate/*` and `/grammars/check`."""
 
 from collections.abc import AsyncIterator
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from litestar import Response, Router, get, post
 from litestar.openapi import ResponseSpec
 from pydantic import BaseModel, Field, model_validator
 
-from app.bodies import Choices, ConstraintFields, GenerationFields, KeyPolicy, Message, Schema, constraint_of
+from app import limits
+from app.bodies import Choices, ConstraintFields, GenerationFields, KeyPolicy, Messages, Schema, constraint_of
 from app.choices import score_choices
 from app.errors import ERROR_RESPONSES
-from app.service import HttpRequest, Service
+from app.requests import HttpRequest
+from app.service import Service
 from app.sse import event, event_stream
 from app.turn import Answer, Part, Reasoning, Turn, final
 from grammars.bundled import BundledName, bundled_grammar
@@ -19,10 +21,12 @@ from grammars.constraint import Syntax
 from grammars.engines import EngineName
 from models.messages import Delta, Generate
 
+_CheckedText = Annotated[str, Field(max_length=limits.CHECKED_TEXT_CHARACTERS)]
+
 
 class PromptFields(GenerationFields):
     prompt: str | None = Field(None, description="A user's message or, if `raw`, the very text to continue.")
-    messages: list[Message] | None = Field(None, min_length=1)
+    messages: Messages | None = None
     raw: bool = False
 
     @model_validator(mode="after")
@@ -69,7 +73,7 @@ class ChoiceRequest(PromptFields):
 
 
 class CheckRequest(ConstraintFields, KeyPolicy):
-    texts: list[str] = Field([], max_length=10_000)
+    texts: Annotated[list[_CheckedText], limits.items(limits.CHECKED_TEXTS)] = Field([])
 
 
 class TokenUsage(BaseModel):
@@ -122,8 +126,11 @@ async def respond(request: Generate, parts: AsyncIterator[Part]) -> Response[Any
 
 
 async def _generate(http: HttpRequest, body: PromptFields, service: Service) -> Response[Any]:
-    constraint, field = constraint_of(body, body.allows_extra_keys(service.settings))
-    request = body.request(body.conversation(), constraint, service.settings, describe=True)
+    def translate() -> tuple[Generate, str]:
+        constraint, field = constraint_of(body, body.allows_extra_keys(service.settings))
+        return body.request(body.conversation(), constraint, service.settings, describe=True), field
+
+    request, field = await http.compute(translate)
     request.confidence = isinstance(body, JsonFields) and body.confidence
     turn = Turn(service, http, request, field, body.max_reasoning_tokens)
     scored = isinstance(body, ChoiceRequest) and body.score
@@ -166,7 +173,8 @@ async def generate_choice(request: HttpRequest, data: ChoiceRequest, service: Se
 @post("/grammars/check", status_code=200, responses=ERROR_RESPONSES)
 async def check_grammar(request: HttpRequest, data: CheckRequest, service: Service) -> CheckReply:
     """Compile a constraint, and tell which texts decoding could have produced."""
-    constraint, field = constraint_of(data, data.allows_extra_keys(service.settings))
+    extra_keys = data.allows_extra_keys(service.settings)
+    constraint, field = await request.compute(lambda: constraint_of(data, extra_keys))
     checked = await service.check(request, constraint, data.texts, field)
     return CheckReply(engine=checked.engine, min_tokens=checked.min_tokens, accepted=checked.accepted)
 

@@ -3,16 +3,17 @@
 from collections.abc import AsyncIterator
 from typing import Annotated, Any, Literal
 
+from msgspec.structs import replace
 from pydantic import Field, model_validator
 
-from app.bodies import Body, Choices, GenerationFields, Schema, constraint_of, reseeded, schema_constraint
+from app import limits
+from app.bodies import Body, Choices, GenerationFields, Schema, Word, constraint_of, reseeded, schema_constraint
 from app.errors import ApiError
-from app.service import HttpRequest, Service
-from app.tools import Tools, answer_with_tools, show_tools
+from app.requests import HttpRequest
+from app.service import Service
+from app.tools import ToolCalling, Tools, show_tools
 from app.turn import Part, Turn
 from grammars.constraint import Constraint
-
-StopString = Annotated[str, Field(min_length=1, max_length=256)]
 
 
 class NamedSchema(Body):
@@ -62,8 +63,8 @@ class StreamOptions(Body):
 
 class OpenAiFields(GenerationFields):
     model: str | None = None
-    n: int | None = Field(None, ge=1, le=32)
-    stop: StopString | Annotated[list[StopString], Field(max_length=16)] | None = None
+    n: int | None = Field(None, ge=1, le=limits.ANSWERS)
+    stop: Word | Annotated[list[Word], limits.items(limits.STOP_STRINGS)] | None = None
     stream_options: StreamOptions | None = None
     response_format: ResponseFormat | None = None
     structured_outputs: StructuredOutputs | None = None
@@ -75,7 +76,7 @@ class OpenAiFields(GenerationFields):
     ebnf: str | None = None
     # These have no bearing on the answer.
     user: str | None = None
-    metadata: dict[str, str] | None = None
+    metadata: Annotated[dict[str, str], limits.items(limits.KEYS)] | None = None
     store: bool | None = None
     service_tier: str | None = None
     prompt_cache_key: str | None = None
@@ -110,27 +111,31 @@ class OpenAiFields(GenerationFields):
         self,
         http: HttpRequest,
         service: Service,
-        prompt: str | list[dict[str, Any]],
+        prompts: list[str] | list[list[dict[str, Any]]],
         logprobs: int | None = None,
         tools: Tools | None = None,
     ) -> list[AsyncIterator[Part]]:
-        """Return one for each of `n`."""
+        """Return `n` for each prompt. They share one constraint and one set of sampling fields."""
         settings, extra_keys = service.settings, self.allows_extra_keys(service.settings)
         if self.model not in (None, settings.served_model_name):
             message = f"the model `{self.model}` is not served here; this server has `{settings.served_model_name}`"
             raise ApiError("model_not_found", message, "model")
         constraint, field = self._constraint(extra_keys)
-        request = self.request(prompt, constraint, settings, describe=False)
+        request = self.request(prompts[0], constraint, settings, describe=False)
         request.stop = (self.stop,) if isinstance(self.stop, str) else tuple(self.stop or ())
         request.logprobs = logprobs
         if tools and not isinstance(request.prompt, str):
             request.prompt, options = show_tools(request.prompt, tools, service.habits())
             request.template_options = request.template_options | options
+        requests = [request, *(replace(request, prompt=prompt) for prompt in prompts[1:])]
         turns = [
-            Turn(service, http, reseeded(request, k), field, self.max_reasoning_tokens) for k in range(self.n or 1)
+            Turn(service, http, reseeded(each, sample), field, self.max_reasoning_tokens)
+            for each in requests
+            for sample in range(self.n or 1)
         ]
-        calling = tools if tools and tools.functions and tools.choice != "none" else None
-        return [answer_with_tools(turn, calling, extra_keys) if calling else turn.answer() for turn in turns]
+        if tools and tools.functions and tools.choice != "none":
+            return list(map(ToolCalling(tools, extra_keys).answer, turns))
+        return [turn.answer() for turn in turns]
 
 
 def tools_of(functions: list[Function], choice: str | None, forced_name: str | None, parallel: bool | None) -> Tools:

@@ -9,10 +9,12 @@ from typing import Annotated, Any, Literal
 from litestar import Response, post
 from pydantic import BaseModel, Field
 
+from app import limits
 from app.bodies import Body, CalledFunction, Content, Message, PastCall, text_of
 from app.errors import ERROR_RESPONSES, ApiError
+from app.requests import HttpRequest
 from app.routes.openai_bodies import Function, NamedSchema, OpenAiFields, ResponseFormat, tools_of
-from app.service import HttpRequest, Service
+from app.service import Service
 from app.sse import event, event_stream
 from app.turn import Answer, Arguments, Part, Reasoning, ToolCall
 from models.messages import Delta
@@ -49,16 +51,19 @@ class TextOptions(Body):
     format: SchemaFormat | ResponseFormat | None = None
 
 
+_InputItem = PastFunctionCall | FunctionOutput | PastReasoning | Message
+
+
 class ResponsesRequest(OpenAiFields):
-    input: str | Annotated[list[PastFunctionCall | FunctionOutput | PastReasoning | Message], Field(min_length=1)]
+    input: str | Annotated[list[_InputItem], limits.items(limits.MESSAGES, least=1)]
     instructions: str | None = None
     max_output_tokens: int | None = Field(None, ge=1, le=1 << 30)
     text: TextOptions | None = None
-    tools: list[FunctionTool] | None = Field(None, max_length=128)
+    tools: Annotated[list[FunctionTool], limits.items(limits.TOOLS)] | None = None
     tool_choice: Literal["auto", "required", "none"] | FunctionTool | None = None
     parallel_tool_calls: bool | None = None
     n: Literal[1] | None = None
-    include: Annotated[list[str], Field(max_length=0)] | None = None
+    include: Annotated[list[str], limits.items(0)] | None = None
 
     def messages(self) -> list[Json]:
         messages = [Message(role="system", content=self.instructions)] if self.instructions else []
@@ -67,10 +72,9 @@ class ResponsesRequest(OpenAiFields):
                 if not messages or messages[-1].role != "assistant":
                     messages.append(Message(role="assistant"))
                 function = CalledFunction.model_construct(name=item.name, arguments=item.arguments)
-                messages[-1].tool_calls = [
-                    *(messages[-1].tool_calls or ()),
-                    PastCall(id=item.call_id, function=function),
-                ]
+                calls = messages[-1].tool_calls or []
+                calls.append(PastCall(id=item.call_id, function=function))
+                messages[-1].tool_calls = calls
             elif isinstance(item, FunctionOutput):
                 messages.append(Message(role="tool", content=text_of(item.output), tool_call_id=item.call_id))
             elif isinstance(item, Message):
@@ -148,6 +152,7 @@ class _Output:
         yield self.response["status"], {"response": self.response}
 
 
+_ECHOED_FIELDS = {"instructions", "temperature", "top_p", "metadata", "tools", "tool_choice"}
 _TEXT_TYPES = {"message": "output_text", "reasoning": "reasoning_text"}
 
 
@@ -162,8 +167,8 @@ async def responses(request: HttpRequest, data: ResponsesRequest, service: Servi
     choice = data.tool_choice
     mode, name = (None, choice.name) if isinstance(choice, FunctionTool) else (choice, None)
     tools = tools_of([*(data.tools or ())], mode, name, data.parallel_tool_calls)
-    (parts,) = data.answers(request, service, data.messages(), tools=tools)
-    echoed = data.model_dump(include={"instructions", "temperature", "top_p", "metadata", "tools", "tool_choice"})
+    (parts,) = await request.compute(lambda: data.answers(request, service, [data.messages()], tools=tools))
+    echoed = await request.compute(lambda: data.model_dump(include=_ECHOED_FIELDS))
     response = {"id": f"resp_{uuid.uuid4().hex}", "object": "response", "created_at": int(time.time()), **echoed}
     response |= {"model": service.settings.served_model_name, "status": "in_progress", "output": [], "error": None}
     response |= {"tools": echoed["tools"] or [], "tool_choice": echoed["tool_choice"] or "auto"}

@@ -35,6 +35,9 @@ class JsonForm(Form):
     def sketch(self) -> Rules:
         return sketch(self._graph)
 
+    def warm(self) -> None:
+        self._graph.validators.whole()
+
     def fault(self, text: str) -> str | None:
         try:
             self._graph.validators.whole().validate(json.loads(text, object_pairs_hook=_without_repeats))

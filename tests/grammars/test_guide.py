@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 
+from grammars.bans import Bans
 from grammars.constraint import BudgetTooSmallError, Constraint, DeadEndError, UnsatisfiableError
 from grammars.guide import Guide
 from grammars.schema.cursor import JsonCursor
@@ -90,15 +91,15 @@ def test_a_dead_end_is_rolled_back(compile_constraint, vocabulary):
 @pytest.mark.parametrize("closing", [False, True])
 def test_a_bad_word_cannot_be_spelled_in_any_way(compile_constraint, vocabulary, closing):
     compiled = compile_constraint(Constraint("choice", '["a yes", "a long no"]'))
-    guide = Guide(compiled, vocabulary, 3, closing, bad_words=("yes",))
+    guide = Guide(compiled, vocabulary, 3, closing, Bans(["yes"]))
     assert decode(guide, wanting("a yes", vocabulary)).startswith("a l")
     with pytest.raises(DeadEndError, match="ban every text"):
-        Guide(compiled, vocabulary, 9, closing, bad_words=("yes", "no"))
+        Guide(compiled, vocabulary, 9, closing, Bans(["yes", "no"]))
 
 
 def test_closing_goes_around_banned_tokens(compile_constraint, vocabulary):
     banned = frozenset(token for token, data in enumerate(vocabulary.tokens) if b"a" in data)
-    guide = Guide(compile_constraint(Constraint("regex", "[a-c]{3}!")), vocabulary, 4, True, banned_tokens=banned)
+    guide = Guide(compile_constraint(Constraint("regex", "[a-c]{3}!")), vocabulary, 4, True, Bans(tokens=banned))
     assert "a" not in decode(guide, lambda _: [])
     assert guide.cursor.complete
 
@@ -122,7 +123,7 @@ def test_a_token_costs_no_more_in_a_long_document(
     compile_constraint, vocabulary, monkeypatch, extra, bad_words, bytes_per_token
 ):
     compiled = compile_constraint(of_schema(record(**dict.fromkeys(WIDE, STRING)) | extra))
-    guide, read, advance = Guide(compiled, vocabulary, 8000, bad_words=bad_words), [], JsonCursor.advance
+    guide, read, advance = Guide(compiled, vocabulary, 8000, bans=Bans(bad_words)), [], JsonCursor.advance
     monkeypatch.setattr(JsonCursor, "advance", lambda cursor, data: read.append(len(data)) or advance(cursor, data))
     held_back = 0
     for token in vocabulary.encode(json.dumps(WIDE).encode()):
@@ -139,6 +140,6 @@ def test_a_token_costs_no_more_in_a_long_document(
 def test_a_long_list_of_unique_items_is_not_steered_while_it_fits(compile_constraint, vocabulary, items, make):
     compiled = compile_constraint(of_schema({"type": "array", "items": items, "uniqueItems": True, "minItems": 150}))
     tokens = vocabulary.encode(json.dumps([make(number) for number in range(150)]).encode())
-    guide = Guide(compiled, vocabulary, len(tokens) + 8, closing=True, bad_words=("zebra",))
+    guide = Guide(compiled, vocabulary, len(tokens) + 8, closing=True, bans=Bans(["zebra"]))
     assert all(map(guide.offer, tokens))
     assert not guide.cut_short

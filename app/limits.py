@@ -1,0 +1,30 @@
+"""Limits on a request's body. docs/operations.md lists them for users."""
+
+from typing import Any
+
+from pydantic import Field
+
+VALUES = 250_000  # decoded, each takes time and tens of bytes, however short it is in JSON
+SILENT_SECONDS = 20  # while the body is being sent
+HEAD_BYTES = 64 << 10
+REPORTED_ERRORS = 5
+
+ANSWERS = 32  # `n`
+PROMPTS = 32
+MESSAGES = 10_000
+MESSAGE_ITEMS = 1_000  # parts of its content, or tool calls
+TOOLS = 128
+CHOICES = 100_000
+SCORED_CHOICES = 100
+BAD_WORDS = 1024
+STOP_STRINGS = 16
+WORD_CHARACTERS = 256  # of a bad word or a stop string
+BIASED_TOKENS = 50_000
+KEYS = 1_000  # of `metadata` or `chat_template_kwargs`
+CHECKED_TEXTS = 10_000
+CHECKED_TEXT_CHARACTERS = 250_000
+
+
+def items(most: int, least: int | None = None) -> Any:
+    """Bound a list or a dict. Its first bad item is reported, as an error costs far more than the item does."""
+    return Field(min_length=least, max_length=most, fail_fast=True)

@@ -1,0 +1,55 @@
+"""Work that several callers wait for, and that stops when the last of them leaves."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+_T = TypeVar("_T")
+
+
+class SharedTask(Generic[_T]):
+    def __init__(self, work: Callable[[threading.Event], _T]) -> None:
+        """`work` is given an event that tells it to stop."""
+        self._work = work
+        self._cancelled = threading.Event()
+        self._lock = threading.Lock()
+        self._waiters: set[Future[_T]] = set()
+        self._is_open = True
+
+    def join(self) -> Future[_T]:
+        """Return a future to wait on or to cancel. It is cancelled already if the task is over."""
+        future: Future[_T] = Future()
+        with self._lock:
+            if not self._is_open:
+                future.cancel()
+                return future
+            self._waiters.add(future)
+        future.add_done_callback(self._leave)
+        return future
+
+    def _leave(self, future: Future[_T]) -> None:
+        with self._lock:
+            self._waiters.discard(future)
+            if not self._waiters:
+                self._is_open = False
+                self._cancelled.set()
+
+    def run(self) -> None:
+        if self._cancelled.is_set():
+            return
+        try:
+            result = self._work(self._cancelled)
+        except BaseException as error:  # a panic in a Rust library is no Exception
+            for future in self._close():
+                future.set_exception(error)
+        else:
+            for future in self._close():
+                future.set_result(result)
+
+    def _close(self) -> list[Future[_T]]:
+        """Return the futures that still wait, which can then no longer be cancelled."""
+        with self._lock:
+            self._is_open = False
+            waiters = list(self._waiters)
+        return [future for future in waiters if future.set_running_or_notify_cancel()]

@@ -1,7 +1,6 @@
 """Keeps the server's batch full with a file's rows."""
 
 import asyncio
-import hashlib
 import sys
 from collections import deque
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
@@ -13,7 +12,7 @@ import click
 import httpx
 import msgspec
 
-from app.batch.reading import Row, Table, is_json_lines
+from app.batch.reading import Row, Table
 from app.batch.writing import Output, Result
 from app.clients import NewClient
 
@@ -56,8 +55,9 @@ async def run(
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise click.BadParameter(str(error), param_hint="--schema") from None
     table, shared = Table(source, prompt), {"schema": shape, "on_length": "close", "extra_keys": False, **sampling}
-    with source.open("rb") as file:
-        job = hashlib.file_digest(file, lambda: hashlib.sha256(msgspec.json.encode([prompt, shared]))).hexdigest()
+    if table.notice:
+        click.echo(f"{source}: {table.notice}", err=True)
+    job = table.source.digest(prefix=msgspec.json.encode([prompt, shared]))
 
     async def result_of(row: Row) -> Result:
         if row.fault:
@@ -80,7 +80,7 @@ async def run(
         if not (checked := await _post(client, "/grammars/check", {"schema": shape})).is_success:
             raise click.BadParameter(checked.json()["error"]["message"], param_hint="--schema")
         try:
-            sink = Output(output, job, table, shape, source_is_csv=not is_json_lines(source))
+            sink = Output(output, job, table, shape, source_is_csv=table.is_csv)
         except OSError as error:
             raise click.ClickException(f"cannot write {output}: {error}") from None
         rows, pending = islice(table, sink.progress.rows, None), deque[asyncio.Task[Result]]()

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import click
 import msgspec
 
-from app.batch.reading import Table, is_json_lines
+from app.batch.formats import has_json_name
+from app.batch.reading import Table
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -44,7 +45,7 @@ def _cell(value: Any) -> str:
 
 class Output:
     def __init__(self, path: Path, job: str, table: Table, schema: Any, source_is_csv: bool) -> None:
-        self._as_csv, self._table, self._source_is_csv = not is_json_lines(path), table, source_is_csv
+        self._as_csv, self._table, self._source_is_csv = not has_json_name(path), table, source_is_csv
         self._state = path.with_name(f"{path.name}.castwell")
         self._fields = _fields_of(schema)
         self._digest = hashlib.sha256()

@@ -133,9 +133,12 @@ def bench(workload: Path | None, requests: int | None, skip: int, **options: Any
 @click.option("--model", help="The model to start, if there is no --url.")
 @click.option("--max-tokens", help="For each row. A longer answer is closed early, and marked.", type=_POSITIVE)
 @click.option("--temperature", default=0.0, show_default=True, type=click.FloatRange(0, 100))
+@click.option("--encoding", help="Of INPUT, such as cp1252.", default="UTF-8", show_default=True)
+@click.option("--header-line", help="The line of a CSV file's header, if in doubt.", type=_POSITIVE)
 def batch(model: str | None, url: str | None, api_key: str | None, **options: Any) -> None:
-    """Turn each row of INPUT, a CSV or JSON Lines file, into a record. Run it again to resume.
+    """Turn each row of INPUT into a record. Run it again to resume.
 
+    INPUT is a file or a pipe with CSV, JSON Lines or a JSON array.
     The exit status is 3 if some rows were bad, failed or closed early.
     """
     from app import clients
@@ -143,4 +146,4 @@ def batch(model: str | None, url: str | None, api_key: str | None, **options: An
 
     in_process = {"host": "127.0.0.1", "api_key": (), "api_key_file": None} | ({"model": model} if model else {})
     connect = clients.remote(url, api_key) if url else clients.local(settings_from_environment(**in_process))
-    raise SystemExit(asyncio.run(job.run(connect, **options)))
+    raise SystemExit(job.run(connect, **options))

@@ -3,100 +3,126 @@
 import asyncio
 import sys
 from collections import deque
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import click
-import httpx
 import msgspec
 
+from app.batch.formats import check_writable
+from app.batch.layout import Result
+from app.batch.posting import Poster, Refusal
 from app.batch.reading import Row, Table
-from app.batch.writing import Output, Result
+from app.batch.writing import Output, Progress
 from app.clients import NewClient
 
 SOME_ROWS_MARKED = 3
 
 _CLIENTS = 48
 _WINDOW = 1024  # rows held while an earlier one is unfinished
-_RETRY_SECONDS = (0.5, 1, 2, 4, 8, 15)
 
 
-async def _post(client: httpx.AsyncClient, route: str, body: dict[str, Any]) -> httpx.Response:
-    """Return the server's verdict on a request. Any other trouble stops the job, so that it can be resumed."""
-    for pause in (*_RETRY_SECONDS, None):
-        try:
-            reply = await client.post(route, json=body)
-        except httpx.TransportError as error:
-            trouble = f"cannot reach the server: {error!r}"
-            if route == "/grammars/check":  # the first request, so the address is likelier wrong than down
-                break
-        else:
-            if reply.status_code in (200, 400, 413, 422, 500):
-                return reply
-            trouble = f"the server answered {reply.status_code}: {reply.text[:200]}"
-            if reply.status_code not in (429, 502, 503, 504):
-                break
-        await asyncio.sleep(pause or 0)
-    raise click.ClickException(f"{trouble}; run the same command again to resume")
-
-
-async def run(
+def run(
     server: AbstractAsyncContextManager[NewClient],
     source: Path,
     schema: Path,
     prompt: str,
     output: Path,
+    encoding: str,
+    header_line: int | None,
     **sampling: Any,
 ) -> int:
+    """Return the exit status."""
+    check_writable(output)
+    shared = {"schema": _read_schema(schema), "on_length": "close", "extra_keys": False, **sampling}
+    # Read before the event loop starts, which would put Ctrl-C off until a pipe had ended.
+    with closing(Table(source, prompt, encoding, header_line)) as table:
+        if table.notice:
+            click.echo(f"{source}: {table.notice}", err=True)
+        # A stored job resumes only while this digest stays the same.
+        job = table.source.digest(prefix=msgspec.json.encode([prompt, shared]))
+        try:
+            progress = asyncio.run(_convert(server, table, shared, output, job))
+        except KeyboardInterrupt:
+            message = "interrupted; run the same command again to resume"
+            raise click.ClickException(message) from None
+    click.echo(
+        f"{output}: {progress.rows} rows, {progress.marked} of them bad, failed or closed early",
+        err=True,
+    )
+    return SOME_ROWS_MARKED if progress.marked else 0
+
+
+def _read_schema(path: Path) -> Any:
     try:
-        shape = msgspec.json.decode(schema.read_text(encoding="utf-8-sig"))
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"))
+    except (msgspec.DecodeError, UnicodeDecodeError, OSError) as error:
         raise click.BadParameter(str(error), param_hint="--schema") from None
-    table, shared = Table(source, prompt), {"schema": shape, "on_length": "close", "extra_keys": False, **sampling}
-    if table.notice:
-        click.echo(f"{source}: {table.notice}", err=True)
-    job = table.source.digest(prefix=msgspec.json.encode([prompt, shared]))
 
-    async def result_of(row: Row) -> Result:
-        if row.fault:
-            return Result(row.cells, "bad", note=row.fault)
-        client = await idle.get()
-        try:
-            reply = (await _post(client, "/generate/json", {**shared, "prompt": row.prompt})).json()
-        finally:
-            idle.put_nowait(client)
-        if "error" in reply:
-            return Result(row.cells, "failed", note=reply["error"]["message"])
-        if reply["finish_reason"] == "length":
-            return Result(row.cells, "closed", reply["value"], f"cut short or filled in: {' '.join(reply['closed'])}")
-        return Result(row.cells, "ok", reply["value"])
 
+async def _convert(
+    server: AbstractAsyncContextManager[NewClient],
+    table: Table,
+    shared: dict[str, Any],
+    path: Path,
+    job: str,
+) -> Progress:
     async with AsyncExitStack() as stack:
-        new_client, idle = await stack.enter_async_context(server), asyncio.Queue[httpx.AsyncClient]()
-        for _ in range(_CLIENTS):
-            idle.put_nowait(client := await stack.enter_async_context(new_client()))
-        if not (checked := await _post(client, "/grammars/check", {"schema": shape})).is_success:
-            raise click.BadParameter(checked.json()["error"]["message"], param_hint="--schema")
-        try:
-            sink = Output(output, job, table, shape, source_is_csv=table.is_csv)
-        except OSError as error:
-            raise click.ClickException(f"cannot write {output}: {error}") from None
-        rows, pending = islice(table, sink.progress.rows, None), deque[asyncio.Task[Result]]()
-        stack.callback(lambda: [task.cancel() for task in pending])
-        with click.progressbar(
-            length=table.count, file=sys.stderr, show_pos=True, hidden=not sys.stderr.isatty()
-        ) as bar:
-            bar.update(sink.progress.rows)
+        new_client = await stack.enter_async_context(server)
+        poster = Poster([await stack.enter_async_context(new_client()) for _ in range(_CLIENTS)])
+        checked = await poster.check(shared["schema"])
+        if isinstance(checked, Refusal):
+            raise click.BadParameter(checked.message, param_hint="--schema")
+        output = stack.enter_context(closing(Output(path, job, table, shared["schema"])))
+        await _write_remaining(poster, table, shared, output)
+        output.finish()
+    return output.progress
+
+
+async def _write_remaining(
+    poster: Poster,
+    table: Table,
+    shared: dict[str, Any],
+    output: Output,
+) -> None:
+    rows = islice(table, output.progress.rows, None)
+    pending = deque[asyncio.Task[Result]]()
+    hidden = not sys.stderr.isatty()
+    bar = click.progressbar(length=table.count, file=sys.stderr, show_pos=True, hidden=hidden)
+    try:
+        with bar:
+            bar.update(output.progress.rows)
             while True:
-                pending.extend(asyncio.create_task(result_of(row)) for row in islice(rows, _WINDOW - len(pending)))
+                for row in islice(rows, _WINDOW - len(pending)):
+                    pending.append(asyncio.create_task(_result_of(row, poster, shared)))
                 if not pending:
-                    break
-                results = [await pending.popleft()]
-                while pending and pending[0].done():
+                    return
+                # Awaiting the task itself would leave Ctrl-C to httpx, which can swallow it.
+                await asyncio.wait([pending[0]])
+                results = [pending.popleft().result()]
+                while pending and pending[0].done() and not pending[0].exception():
                     results.append(pending.popleft().result())
-                sink.write(results)
+                output.write(results)
                 bar.update(len(results))
-    click.echo(f"{output}: {table.count} rows, {sink.progress.marked} of them bad, failed or closed early", err=True)
-    return SOME_ROWS_MARKED if sink.progress.marked else 0
+    finally:
+        await _cancel(list(pending))
+
+
+async def _cancel(tasks: list[asyncio.Task[Result]]) -> None:
+    """Requests must have ended before their clients close."""
+    while running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=0.1)
+
+
+async def _result_of(row: Row, poster: Poster, shared: dict[str, Any]) -> Result:
+    if row.fault:
+        return Result(row.cells, "bad", note=row.fault)
+    reply = await poster.generate({**shared, "prompt": row.prompt})
+    if isinstance(reply, Refusal):
+        return Result(row.cells, "failed", note=reply.message)
+    if reply.finish_reason == "length":
+        note = f"cut short or filled in: {' '.join(reply.closed)}"
+        return Result(row.cells, "closed", reply.value, note)
+    return Result(row.cells, "ok", reply.value)

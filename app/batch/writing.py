@@ -1,29 +1,20 @@
 """Writes results in order, in a way that survives a kill."""
 
-import csv
 import fcntl
 import hashlib
-import io
-import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 import msgspec
 
-from app.batch.formats import has_json_name
+from app.batch.layout import Result, layout_for
 from app.batch.reading import Table
 
-_FORMULA_STARTS = ("=", "+", "-", "@")
-
-
-class Result(NamedTuple):
-    cells: dict[str, Any]
-    status: str  # ok, closed, failed or bad
-    value: Any = None
-    note: str | None = None
+_MOVE_IT = "move it, or give another --output"
 
 
 class Progress(msgspec.Struct):
@@ -36,86 +27,130 @@ class Progress(msgspec.Struct):
     digest: str = hashlib.sha256().hexdigest()
 
 
-def _cell(value: Any) -> str:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    if not isinstance(value, str):
-        return "" if value is None else json.dumps(value, ensure_ascii=False)
-    return f"'{value}" if value.lstrip().startswith(_FORMULA_STARTS) else value
-
-
 class Output:
-    def __init__(self, path: Path, job: str, table: Table, schema: Any, source_is_csv: bool) -> None:
-        self._as_csv, self._table, self._source_is_csv = not has_json_name(path), table, source_is_csv
+    def __init__(self, path: Path, job: str, table: Table, schema: Any) -> None:
+        self._path = path
         self._state = path.with_name(f"{path.name}.castwell")
-        self._fields = _fields_of(schema)
-        self._digest = hashlib.sha256()
-        not_ours = click.ClickException(f"{path} exists and is not this job's own; move it, or give another --output")
+        self._table = table
+        self._layout = layout_for(path, table, schema)
         self.progress = Progress(job)
-        if path.exists():
+        with _writing(path):
+            if not path.exists():
+                self._save()
+            elif not self._state.exists():
+                raise self._not_ours()
+            # With a buffer, closing would try a failed write again.
+            self._file = path.open("a+b", buffering=0)
             try:
-                self.progress = msgspec.json.decode(self._state.read_bytes(), type=Progress)
-            except (OSError, msgspec.DecodeError):
-                raise not_ours from None
-        else:
-            self._save()
-        self._file = path.open("a+b")
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise click.ClickException(f"another job is writing {path}") from None
-        self._file.seek(0)
-        while block := self._file.read(min(self.progress.size - self._file.tell(), 1 << 20)):
-            self._digest.update(block)
-        if self.progress.job != job or self._digest.hexdigest() != self.progress.digest:
-            raise not_ours
-        if self.progress.rows < table.count:
-            self._file.truncate(self.progress.size)  # what a killed run wrote and did not get to count
-        if self._as_csv and not self.progress.size:
-            header = list(table.columns)
-            for name in [*(self._fields or ["value"]), "status", "note"]:
-                while name in header:
-                    name = f"result_{name}"  # noqa: PLW2901
-                header.append(name)
-            self._append(b"\xef\xbb\xbf" + self._csv_line(map(_cell, header)))  # the mark tells Excel that it is UTF-8
+                self._resume(job)
+            except BaseException:
+                self.close()
+                raise
 
     def write(self, results: list[Result]) -> None:
         self.progress.rows += len(results)
         self.progress.marked += sum(result.status != "ok" for result in results)
-        self._append(b"".join(map(self._line, results)))
+        with _writing(self._path):
+            self._append(b"".join(map(self._layout.line, results)))
 
-    def _line(self, result: Result) -> bytes:
-        if not self._as_csv:
-            line = {"input": result.cells, "value": result.value, "status": result.status, "note": result.note}
-            return msgspec.json.encode(line) + b"\n"
-        given = [result.cells.get(name, "") for name in self._table.columns]
-        values = [(result.value or {}).get(name) for name in self._fields] or [result.value]
-        given = given if self._source_is_csv else list(map(_cell, given))  # a spreadsheet's own cells stay as they were
-        return self._csv_line([*given, *map(_cell, values), result.status, _cell(result.note)])
+    def finish(self) -> None:
+        """Check that the file, as it now is, has one result for each row."""
+        with _writing(self._path):
+            self._check_in_place()
+            if self._digest_on_disk().hexdigest() != self.progress.digest:
+                raise self._changed()
+        if self.progress.rows != self._table.count:
+            message = f"{self._path} has {self.progress.rows} results for {self._table.count} rows"
+            raise click.ClickException(message)
 
-    def _csv_line(self, cells: Iterable[str]) -> bytes:
-        line = io.StringIO()  # all quoted, or a reader with another separator could find a formula inside a cell
-        csv.writer(line, delimiter=self._table.separator, quoting=csv.QUOTE_ALL).writerow(cells)
-        return line.getvalue().encode()
+    def close(self) -> None:
+        self._file.close()
+
+    def _resume(self, job: str) -> None:
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise click.ClickException(f"another job is writing {self._path}") from None
+        try:
+            with _writing(self._state):
+                self.progress = msgspec.json.decode(self._state.read_bytes(), type=Progress)
+        except msgspec.DecodeError:
+            raise self._not_ours() from None
+        self._digest = self._digest_on_disk()
+        if self.progress.job != job or self._digest.hexdigest() != self.progress.digest:
+            raise self._not_ours()
+        self._check_rows()
+        header = self._layout.header()
+        header_is_missing = bool(header) and not self.progress.size
+        finished = self.progress.rows == self._table.count and not header_is_missing
+        if finished and os.fstat(self._file.fileno()).st_size > self.progress.size:
+            raise self._not_ours()
+        if not self.progress.rows:  # nothing to keep, and the header may be of another reading
+            self.progress = Progress(job)
+            self._digest = hashlib.sha256()
+            self._save()
+        self._file.truncate(self.progress.size)  # what a killed run wrote and did not get to count
+        if not self.progress.size:
+            self._append(header)
+
+    def _check_rows(self) -> None:
+        """The same bytes give other rows under another header, encoding or version of Castwell."""
+        rows = self.progress.rows
+        if not rows:
+            return
+        if rows > self._table.count or not self._layout.begins_with_rows(self._path, rows):
+            raise click.ClickException(
+                f"the results in {self._path} are not those of the first rows of "
+                f"{self._table.source.path}, which was read differently when they were written; "
+                f"{_MOVE_IT}"
+            )
+
+    def _digest_on_disk(self) -> "hashlib._Hash":
+        digest = hashlib.sha256()
+        self._file.seek(0)
+        while block := self._file.read(min(self.progress.size - self._file.tell(), 1 << 20)):
+            digest.update(block)
+        return digest
+
+    def _check_in_place(self) -> None:
+        """Writes to a file that was deleted or replaced succeed, and go nowhere."""
+        own = os.fstat(self._file.fileno())
+        if not self._path.exists() or not os.path.samestat(own, self._path.stat()):
+            raise self._changed()
+        if own.st_size != self.progress.size:
+            raise self._changed()
 
     def _append(self, data: bytes) -> None:
-        self._file.write(data)
-        self._file.flush()
+        self._check_in_place()
+        unwritten = memoryview(data)
+        while unwritten:
+            unwritten = unwritten[self._file.write(unwritten) :]
         os.fsync(self._file.fileno())
         self._digest.update(data)
-        self.progress.size, self.progress.digest = self.progress.size + len(data), self._digest.hexdigest()
+        self.progress.size += len(data)
+        self.progress.digest = self._digest.hexdigest()
         self._save()
 
     def _save(self) -> None:
         fresh = self._state.with_name(f"{self._state.name}.new")
-        fresh.write_bytes(msgspec.json.encode(self.progress))
-        fresh.replace(self._state)
+        with _writing(self._state):
+            fresh.write_bytes(msgspec.json.encode(self.progress))
+            fresh.replace(self._state)
+
+    def _not_ours(self) -> click.ClickException:
+        message = f"{self._path} exists and is not this job's own; {_MOVE_IT}"
+        return click.ClickException(message)
+
+    def _changed(self) -> click.ClickException:
+        return click.ClickException(
+            f"{self._path} was deleted, replaced or changed while the job ran, so it is not whole"
+        )
 
 
-def _fields_of(schema: Any) -> list[str]:
-    """Return the columns for a record, or none if it could have other keys and must go whole into one."""
-    if not isinstance(schema, dict) or schema.get("type") != "object":
-        return []
-    plain = {"type", "properties", "required", "title", "description", "$defs", "definitions", "$schema", "$id"}
-    listed = list(schema.get("properties") or ())
-    closed = schema.get("additionalProperties", False) is False and set(schema) <= plain | {"additionalProperties"}
-    return listed if closed and set(schema.get("required") or ()) <= set(listed) else []
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        advice = "once that is put right, the same command resumes"
+        raise click.ClickException(f"cannot write {path}: {error.strerror}; {advice}") from None

@@ -1,0 +1,51 @@
+"""A stand-in for the server, or for a proxy before it, whose answers a test decides."""
+
+import json
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def echo(prompt):
+    value = {"name": prompt, "year": 1815}
+    return 200, json.dumps({"value": value, "finish_reason": "stop", "closed": []}), {}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/grammars/check":
+            status, text, headers = self.server.check()
+        else:
+            self.server.prompts.append(body["prompt"])
+            status, text, headers = self.server.answer(body["prompt"])
+        with suppress(ConnectionError):
+            self.send_response(status)
+            for name, value in {"Content-Length": len(text.encode()), **headers}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+class StandIn(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.prompts = []
+        self.check = lambda: (200, "{}", {})
+        self.answer = echo
+
+
+@contextmanager
+def running_stand_in():
+    with StandIn() as stand_in:
+        threading.Thread(target=stand_in.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield stand_in
+        finally:
+            stand_in.shutdown()

@@ -1,6 +1,7 @@
 """Compiled constraints, the least recently used of which make way when they take too many bytes."""
 
 import threading
+import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,7 +12,7 @@ from grammars import limits
 from grammars.bans import Bans
 from grammars.compiler import Blueprint, Compiler
 from grammars.constraint import Constraint
-from grammars.engines import EngineName, load_engine
+from grammars.engines import Engine, EngineName, load_engine
 from grammars.guide import Compiled, Plan
 from grammars.sandbox import MOST_PROCESSES, EngineOverwhelmedError, Sandbox
 from grammars.sandbox_jobs import Job
@@ -37,6 +38,8 @@ class GrammarCache:
         threading.stack_size(4 * limits.COMPILE_STACK_BYTES)
         # By tenant, and too few to take every sandbox: one tenant's hostile constraints hold up only its own.
         self._threads = defaultdict[int, ThreadPoolExecutor](partial(ThreadPoolExecutor, MOST_PROCESSES - 1, "compile"))
+        self._large_loads = ThreadPoolExecutor(1, "load")
+        self._next_large_load = 0.0
         self._engine = cache(partial(load_engine, vocabulary=vocabulary))
         self._engine_locks = defaultdict[EngineName, threading.Lock](threading.Lock)
         self._lock = threading.Lock()
@@ -100,7 +103,20 @@ class GrammarCache:
             blueprint = self._sandbox.run(Job(Compiler.compile_unmasked, (constraint,)), cancelled)
         with self._engine_locks[blueprint.engine]:
             engine = self._engine(blueprint.engine)
-        return Entry(blueprint, blueprint.load(engine))
+        if blueprint.size < limits.LARGE_COMPILED_BYTES:
+            return Entry(blueprint, blueprint.load(engine))
+        return Entry(blueprint, self._large_loads.submit(self._load_large, blueprint, engine).result())
+
+    def _load_large(self, blueprint: Blueprint, engine: Engine) -> Compiled:
+        """On the one thread, each reuses the memory of those that made way for it."""
+        time.sleep(max(self._next_large_load - time.monotonic(), 0))
+        with self._lock:
+            self._evict_down_to(self.most_bytes - blueprint.size)
+        started = time.thread_time()
+        compiled = blueprint.load(engine)
+        # Loading holds the GIL, so the step loop gets as long again before the next.
+        self._next_large_load = time.monotonic() + time.thread_time() - started
+        return compiled
 
     def _compile_and_keep(self, key: _Key, cancelled: threading.Event) -> Entry:
         constraint, _ = key
@@ -109,13 +125,17 @@ class GrammarCache:
             if key not in self._entries:
                 self._entries[key] = entry
                 self.bytes_used += _size(key, entry)
-            while self.bytes_used > self.most_bytes:
-                self.bytes_used -= _size(*self._entries.popitem(last=False))
+            self._evict_down_to(self.most_bytes)
         return entry
+
+    def _evict_down_to(self, size: int) -> None:
+        while self._entries and self.bytes_used > size:
+            self.bytes_used -= _size(*self._entries.popitem(last=False))
 
     def close(self) -> None:
         for threads in self._threads.values():
             threads.shutdown(cancel_futures=True)
+        self._large_loads.shutdown()
         self._sandbox.close()
 
 

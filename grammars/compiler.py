@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 
 from grammars import limits
 from grammars.bans import Bans
@@ -17,7 +18,6 @@ from grammars.engines.sketch import ANYTHING, Sketch
 from grammars.guide import Compiled, Guide, Plan, find_first_plan
 from grammars.masks import Masks
 from grammars.plain_forms import ChoiceForm, RegexForm
-from grammars.processes import data_bytes
 from grammars.schema.form import JsonForm
 from grammars.search import Fuel, endings
 from grammars.syntax.gbnf import looks_like_gbnf, parse_gbnf
@@ -36,18 +36,23 @@ class Blueprint(NamedTuple):
     engine: EngineName
     masks: bytes
     min_tokens: int
-    growth: int  # of the process that compiled it, in bytes; a validator can be far larger than its schema
+    size: int  # an estimate of its bytes once it is loaded
 
     def load(self, engine: Engine) -> Compiled:
-        size = max(len(self.form) * _UNPICKLED_GROWTH, self.growth) + len(self.masks) * 4 + _LAZY_BYTES
         form = _load_form(self.form)
         form.warm()
-        return Compiled(form, self.engine, engine.load(self.masks), self.min_tokens, size)
+        return Compiled(form, self.engine, engine.load(self.masks), self.min_tokens, self.size)
 
 
 def _load_form(pickled: bytes) -> Form:
     form: Form = pickle.loads(pickled)  # noqa: S301 (made by `Compiler.compile`, never sent by a caller)
     return form
+
+
+def _heap_bytes() -> int:
+    """What native libraries hold. Python's small objects are not among it."""
+    heap = psutil.heap_info()
+    return heap.heap_used + heap.mmap_used
 
 
 def parse(constraint: Constraint) -> Form:
@@ -78,21 +83,26 @@ class Compiler:
         return self._compile(constraint, masked=False)
 
     def _compile(self, constraint: Constraint, masked: bool) -> Blueprint:
-        bytes_before = data_bytes()
+        heap_before = _heap_bytes()
         form = parse(constraint)
+        form.warm()
+        validator_bytes = max(_heap_bytes() - heap_before, 0)  # it can be far larger than its schema
         segmenter = Segmenter(self._vocabulary)
         shortest = next((t for t in endings(form.start(), Fuel(60_000)) if segmenter.count(t) is not None), None)
         if shortest is None:
             raise UnsatisfiableError("the model's tokens cannot spell any text that the constraint allows")
         if fault := form.fault(shortest.decode()):
             raise UnsatisfiableError(f"no text could be found that passes validation: {fault}")
-        growth = data_bytes() - bytes_before
         tokens = segmenter.tokens(shortest)
         sketch = Sketch.of(form.sketch(), constraint.kind == "json")
         pickled = pickle.dumps(form)
+        size = len(pickled) * _UNPICKLED_GROWTH + validator_bytes + _LAZY_BYTES
+        if size > limits.COMPILED_BYTES:
+            raise TooComplexError(f"once compiled, the constraint would take over {limits.COMPILED_BYTES >> 20} MiB")
         name, engine = self._engine_for(sketch)
         masks = self._tested_masks(engine, sketch, tokens) if masked else None
-        return Blueprint(pickled, name, masks or engine.compile(ANYTHING), max(len(tokens), 1), growth)
+        masks = masks or engine.compile(ANYTHING)
+        return Blueprint(pickled, name, masks, max(len(tokens), 1), size + 4 * len(masks))
 
     def _engine_for(self, sketch: Sketch) -> tuple[EngineName, Engine]:
         reasons = []

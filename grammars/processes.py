@@ -8,8 +8,6 @@ import sys
 import threading
 import time
 
-import psutil
-
 
 def spawn(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
     ours, theirs = socket.socketpair()
@@ -40,8 +38,3 @@ def end_with(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, name="orphan-watch", daemon=True).start()
-
-
-def data_bytes() -> int:
-    """This process's memory, as RLIMIT_DATA counts it."""
-    return int(psutil.Process().memory_info().data)

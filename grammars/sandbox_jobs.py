@@ -9,11 +9,12 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+import psutil
+
 from grammars import limits
 from grammars.compiler import Compiler
 from grammars.constraint import ConstraintError, TooComplexError
 from grammars.engines import Engine, EngineName, load_engine
-from grammars.processes import data_bytes
 from grammars.vocabulary import Vocabulary
 
 _MOST_KEPT_BYTES = limits.COMPILE_MEMORY_BYTES // 4  # left over from earlier jobs
@@ -25,6 +26,11 @@ class Job(NamedTuple):
     function: Callable[..., Any]  # a method of Compiler
     arguments: tuple[object, ...]
     seconds: float = limits.COMPILE_SECONDS
+
+
+def _data_bytes() -> int:
+    """This process's memory, as RLIMIT_DATA counts it."""
+    return int(psutil.Process().memory_info().data)
 
 
 def _limit_memory(size: int | None) -> None:
@@ -41,7 +47,7 @@ class JobRunner:
         self._engines = engines
         self._compiler = Compiler(vocabulary, self._engine)
         self._library_bytes = 0
-        self._allow_for_libraries(data_bytes() + limits.COMPILE_STACK_BYTES)
+        self._allow_for_libraries(_data_bytes() + limits.COMPILE_STACK_BYTES)
 
     def _allow_for_libraries(self, size: int) -> None:
         self._library_bytes += size
@@ -57,7 +63,7 @@ class JobRunner:
         """The time and memory that this takes are not the job's."""
         seconds_left, _ = signal.setitimer(signal.ITIMER_PROF, 0)
         _limit_memory(None)
-        bytes_before = data_bytes()
+        bytes_before = _data_bytes()
         self._parent.send(("loading", name))  # so that the parent knows what to blame if the import kills us
         try:
             self._engines[name] = load_engine(name, self._vocabulary)
@@ -65,7 +71,7 @@ class JobRunner:
         except BaseException as error:  # a broken package can raise anything, even SystemExit
             self._engines[name] = f"could not be loaded ({type(error).__name__}: {error})"
         self._parent.send(("loading", None))
-        self._allow_for_libraries(data_bytes() - bytes_before)
+        self._allow_for_libraries(_data_bytes() - bytes_before)
         signal.setitimer(signal.ITIMER_PROF, seconds_left)
 
     def serve(self) -> None:
@@ -88,7 +94,7 @@ class JobRunner:
         try:
             reply = self._outcome(job)
             signal.setitimer(signal.ITIMER_PROF, 0)
-            if data_bytes() > self._library_bytes + _MOST_KEPT_BYTES:
+            if _data_bytes() > self._library_bytes + _MOST_KEPT_BYTES:
                 self._parent.send(("bloated", None))
             self._parent.send(reply)
         except BaseException:  # a library's panic, or no memory for the reply; the parent must not wait on

@@ -8,6 +8,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import NamedTuple, TypeVar
 
+from grammars import limits
 from grammars.bans import Bans
 from grammars.cache import Entry, GrammarCache
 from grammars.constraint import Constraint
@@ -35,9 +36,6 @@ from models.sampling import BAN, Sampler
 from models.scores import Scorer
 
 T = TypeVar("T")
-
-_LARGE_CONSTRAINT_BYTES = 512 << 10
-_LEAST_HELD_BYTES = 128 << 20
 
 
 class _Task(NamedTuple):
@@ -177,11 +175,11 @@ class Intake:
 
     def _hold(self, group: Group, compiled: Compiled) -> None:
         """A request keeps its constraint alive when the cache has dropped it, so a tenant may hold only so much."""
-        if compiled.size < _LARGE_CONSTRAINT_BYTES or compiled in group.constraints:
+        if compiled.size < limits.LARGE_COMPILED_BYTES or compiled in group.constraints:
             return
         groups = [other for other in list(self._groups.values()) if other.tenant == group.tenant]
         held = set[Compiled]().union(*(other.constraints for other in groups))
-        most_bytes = max(self._grammars.most_bytes, _LEAST_HELD_BYTES)
+        most_bytes = max(self._grammars.most_bytes, limits.COMPILED_BYTES)
         if held and sum(each.size for each in held | {compiled}) > most_bytes and compiled not in held:
             raise RequestError("overloaded", f"other requests' constraints fill the {most_bytes >> 20} MiB set aside")
         group.constraints.add(compiled)

@@ -152,6 +152,8 @@ class Stepper:
 
     def _draft(self, generation: Generation, threshold: float, most: int) -> Draft | None:
         guide = generation.guide
+        if generation.scorer:
+            most //= _DRAFT_TO_PREFILL  # all logits of each row are kept
         if generation.forced:
             tokens = generation.forced[len(guide.tokens) : -1][: min(most, LOOK_AHEAD)]
             return Draft(tokens, [guide.cursor] * (len(tokens) + 1), [[]] * (len(tokens) + 1))

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import TypeVar
 
 Ranges = tuple[tuple[int, int], ...]
+_Key = TypeVar("_Key")
 
 LAST = 0x10FFFF
 EVERY: Ranges = ((0, 0xD7FF), (0xE000, LAST))  # lone surrogates are not text
@@ -22,6 +24,15 @@ def union(ranges: Iterable[tuple[int, int]]) -> Ranges:
         else:
             merged.append((low, high))
     return tuple(merged)
+
+
+def grouped(pairs: Iterable[tuple[Ranges, _Key]]) -> tuple[tuple[Ranges, _Key], ...]:
+    """Unite the sets that have the same key. The sets must not overlap, and come back sorted."""
+    spans: dict[_Key, list[tuple[int, int]]] = {}
+    for ranges, key in pairs:
+        if ranges:
+            spans.setdefault(key, []).extend(ranges)
+    return tuple(sorted((union(parts), key) for key, parts in spans.items()))
 
 
 def intersect(left: Ranges, right: Ranges) -> Ranges:

@@ -12,22 +12,18 @@ from collections.abc import Iterable
 from grammars import chars, limits
 from grammars.constraint import TooComplexError, UnsatisfiableError
 from grammars.cursor import Cursor, Form
-from grammars.dfa import DEAD, build_dfa
-from grammars.expr import ROOT, Call, Chars, Lexeme, Rules
+from grammars.expr import ROOT, Call, Chars, Grammar, Rules
 from grammars.nfa import Nfa
 
 _RETURN = 0  # the state in which every rule ends
 
 
 class GrammarForm(Form):
-    def __init__(self, rules: Rules) -> None:
-        self._rules = rules
+    def __init__(self, grammar: Grammar) -> None:
+        self._sketch = grammar.sketch
         nfa = Nfa()
         nfa.state(None)
-        entries = {name: nfa.add(body, _RETURN) for name, body in rules.items()}
-        for state, label in enumerate(nfa.labels):
-            if isinstance(label, Lexeme):
-                nfa.labels[state], nfa.targets[state] = None, _add_lexeme(nfa, label, nfa.targets[state][0])
+        entries = {name: nfa.add(body, _RETURN) for name, body in grammar.rules.items()}
         self.entry = entries[ROOT]
         self.targets = nfa.targets
         self.callees = {state: entries[call.rule] for state, call in enumerate(nfa.labels) if isinstance(call, Call)}
@@ -39,8 +35,8 @@ class GrammarForm(Form):
         self.wide_states = {state for state, ranges in self.sets.items() if ranges in wide}
         self._find_costs()
         if self.entry not in self.costs:
-            endless = [f"`{name.lstrip(':')}`" for name, entry in entries.items() if entry not in self.costs]
-            raise UnsatisfiableError(f"no text matches the grammar: {', '.join(endless[:10])} can never end")
+            endless = [name for name, entry in entries.items() if entry not in self.costs]
+            raise UnsatisfiableError(never_ending(endless))
         if self.costs[self.entry] > limits.SHORTEST_TEXT_BYTES:
             raise TooComplexError(f"the grammar's shortest text is over {limits.SHORTEST_TEXT_BYTES:,} bytes")
 
@@ -82,18 +78,12 @@ class GrammarForm(Form):
         return _GrammarCursor.expanding(self, [(self.entry, None)], 0)
 
     def sketch(self) -> Rules:
-        return self._rules
+        return self._sketch
 
 
-def _add_lexeme(nfa: Nfa, lexeme: Lexeme, then: int) -> list[int]:
-    """Add a terminal by way of its DFA, which has its look-arounds and laziness worked out."""
-    dfa = build_dfa(lexeme.body, lexeme.lazy)
-    states = [nfa.state(None, *[then] * (distance == 0)) for distance in dfa.distances]
-    for state, row in zip(states, dfa.moves, strict=True):
-        for target in sorted(set(row) - {DEAD}):
-            spans = (span for kind, ranges in enumerate(dfa.classes) if row[kind] == target for span in ranges)
-            nfa.targets[state].append(nfa.state(Chars(chars.union(spans)), states[target]))
-    return states[:1]
+def never_ending(names: list[str]) -> str:
+    listed = ", ".join(f"`{name}`" for name in names[:10])
+    return f"no text matches the grammar: {listed} can never end"
 
 
 class _Frame:

@@ -44,24 +44,26 @@ class Dfa:
 
 
 @lru_cache(maxsize=256)
-def build_dfa(expr: Expr, lazy: bool = False) -> Dfa:
-    """A lazy automaton accepts nothing that has a shorter match as its beginning."""
-    return _Subsets(expr).build(lazy)
+def build_dfa(expr: Expr) -> Dfa:
+    return Subsets(Nfa(), expr).build()
 
 
 # A thread is an NFA state and the look-arounds that it still owes. Each of those is a set of threads in turn,
 # of which one must match (if the look-around is positive) or none may.
-_Thread = tuple[int, frozenset[tuple[bool, "_Threads"]]]
-_Threads = frozenset[_Thread]
-_Behind = tuple[_Threads, ...]  # for each look-behind, its threads over the text so far
+Debts = frozenset[tuple[bool, "Threads"]]
+Thread = tuple[int, Debts]
+Threads = frozenset[Thread]
+Behind = tuple[Threads, ...]  # for each look-behind, its threads over the text so far
 
 
-class _Subsets:
-    def __init__(self, expr: Expr) -> None:
-        self._nfa = nfa = Nfa()
+class Subsets:
+    """The subset construction. Further expressions are added to share the first one's classes."""
+
+    def __init__(self, nfa: Nfa, *exprs: Expr) -> None:
+        self._nfa = nfa
         self._final = nfa.state(None)
         self._matched = nfa.state(ANY_CHAR, len(nfa.labels))  # where a look-ahead rests once it has matched
-        self._entry = nfa.add(expr, self._final)
+        self._entries = [nfa.add(expr, self._final) for expr in exprs]
         self._look_entries: dict[Expr, int] = {}
         self._behind_entries: dict[Expr, int] = {}
         for label in nfa.labels:  # grows as the bodies of look-arounds are added
@@ -70,9 +72,11 @@ class _Subsets:
             elif isinstance(label, Look) and not label.behind and label.body not in self._look_entries:
                 self._look_entries[label.body] = nfa.add(label.body, self._matched)
         self._behind_slots = {body: slot for slot, body in enumerate(self._behind_entries)}
+        self._nothing_behind = tuple(begin(entry) for entry in self._behind_entries.values())
+        self._last_first = [targets[::-1] for targets in nfa.targets]  # as a stack needs them
         self._split_alphabet()
-        self._steps: dict[tuple[_Threads, int], _Threads] = {}
-        self._closures: dict[tuple[_Threads, _Behind], _Threads] = {}
+        self._steps: dict[tuple[Threads, int], Threads] = {}
+        self._closures: dict[tuple[Threads, Behind], Threads] = {}
 
     def _split_alphabet(self) -> None:
         by_identity = {id(label): label.ranges for label in self._nfa.labels if isinstance(label, Chars)}
@@ -99,9 +103,9 @@ class _Subsets:
         kinds_by_identity = {identity: kinds[ranges] for identity, ranges in by_identity.items()}
         self._consumes = [kinds_by_identity.get(id(label), set()) for label in self._nfa.labels]
 
-    def build(self, lazy: bool) -> Dfa:
-        behind = tuple(_begin(entry) for entry in self._behind_entries.values())
-        states = [(self._close(_begin(self._entry), behind), behind)]
+    def build(self) -> Dfa:
+        behind = self._nothing_behind
+        states = [(self._close(begin(self._entries[0]), behind), behind)]
         numbers = {states[0]: 0}
         moves: list[list[int]] = []
         accepting: list[bool] = []
@@ -109,42 +113,57 @@ class _Subsets:
             accepting.append(self._accepts(threads))
             row = [DEAD] * (len(self._classes) + 1)
             moves.append(row)
-            if lazy and accepting[-1]:
-                continue
-            closed_behind = [self._close(tracked, behind) for tracked in behind]
-            for kind in sorted(set().union(*(self._consumes[state] for state, _ in threads))):
+            closed_behind = self._close_behind(behind)
+            for kind in self._kinds(threads):
                 if not (stepped := self._step(threads, kind)):
                     continue
-                next_behind = tuple(self._step(tracked, kind) for tracked in closed_behind)
+                next_behind = self._step_behind(closed_behind, kind)
                 reached = (self._close(stepped, next_behind), next_behind)
                 row[kind] = numbers.setdefault(reached, len(states))
                 if row[kind] == len(states):
                     states.append(reached)
-            if len(states) > limits.DFA_STATES:
-                raise TooComplexError(f"the pattern needs more than {limits.DFA_STATES:,} states")
+            check_size(len(states))
         return Dfa(self._classes, self._bounds, self._interval_classes, *_trimmed(moves, accepting))
 
-    def _step(self, threads: _Threads, kind: int) -> _Threads:
+    def _kinds(self, threads: Iterable[Thread]) -> list[int]:
+        """Return the classes that some thread can take."""
+        return sorted(set().union(*(self._consumes[state] for state, _ in threads)))
+
+    def _close_behind(self, behind: Behind) -> Behind:
+        return tuple([self._close(tracked, behind) for tracked in behind])
+
+    def _step_behind(self, closed: Behind, kind: int) -> Behind:
+        return tuple([self._step(tracked, kind) for tracked in closed])
+
+    def _step(self, threads: Threads, kind: int) -> Threads:
         if (known := self._steps.get((threads, kind))) is None:
-            stepped = []
-            for state, debts in threads:
-                if kind in self._consumes[state]:
-                    owed = self._settle((positive, self._step(rest, kind)) for positive, rest in debts)
-                    if owed is not None:
-                        stepped.append((self._nfa.targets[state][0], owed))
-            known = self._steps[threads, kind] = frozenset(stepped)
+            known = self._steps[threads, kind] = frozenset(self._step_in_order(threads, kind))
         return known
 
-    def _close(self, threads: _Threads, behind: _Behind) -> _Threads:
-        """Follow every edge that takes no character."""
-        if (known := self._closures.get((threads, behind))) is not None:
-            return known
+    def _close(self, threads: Threads, behind: Behind) -> Threads:
+        if (known := self._closures.get((threads, behind))) is None:
+            known = frozenset(self._close_in_order(threads, behind))
+            self._closures[threads, behind] = known
+        return known
+
+    def _step_in_order(self, threads: Iterable[Thread], kind: int) -> list[Thread]:
+        stepped = []
+        for state, debts in threads:
+            if kind in self._consumes[state]:
+                owed = self._settle((positive, self._step(rest, kind)) for positive, rest in debts)
+                if owed is not None:
+                    stepped.append((self._nfa.targets[state][0], owed))
+        return stepped
+
+    def _close_in_order(self, threads: Iterable[Thread], behind: Behind) -> list[Thread]:
+        """Follow every edge that takes no character, depth first."""
         pending = []
         for state, debts in threads:
             owed = self._settle((positive, self._close(rest, behind)) for positive, rest in debts)
             if owed is not None:
                 pending.append((state, owed))
-        seen: set[_Thread] = set()
+        pending.reverse()
+        seen: set[Thread] = set()
         resting = []
         while pending:
             if (thread := pending.pop()) in seen:
@@ -155,19 +174,18 @@ class _Subsets:
             if isinstance(label, Chars) or state == self._final:
                 resting.append(thread)
             elif not isinstance(label, Look):
-                pending += [(target, debts) for target in self._nfa.targets[state]]
+                pending += [(target, debts) for target in self._last_first[state]]
             elif (owed := self._settle([(label.positive, self._look(label, behind))])) is not None:
                 pending.append((self._nfa.targets[state][0], debts | owed))
-        known = self._closures[threads, behind] = frozenset(resting)
-        return known
+        return resting
 
-    def _look(self, look: Look, behind: _Behind) -> _Threads:
+    def _look(self, look: Look, behind: Behind) -> Threads:
         if not look.behind:
-            return self._close(_begin(self._look_entries[look.body]), behind)
+            return self._close(begin(self._look_entries[look.body]), behind)
         tracked = self._close(behind[self._behind_slots[look.body]], behind)
         return frozenset((self._matched, debts) for state, debts in tracked if state == self._final)
 
-    def _settle(self, debts: Iterable[tuple[bool, _Threads]]) -> frozenset[tuple[bool, _Threads]] | None:
+    def _settle(self, debts: Iterable[tuple[bool, Threads]]) -> Debts | None:
         """Drop the look-arounds that now hold. Return None if one can no longer hold."""
         undecided = []
         for positive, threads in debts:
@@ -178,15 +196,20 @@ class _Subsets:
                 return None
         return frozenset(undecided)
 
-    def _accepts(self, threads: _Threads) -> bool:
+    def _accepts(self, threads: Iterable[Thread]) -> bool:
         return any(
             state in (self._final, self._matched) and all(self._accepts(rest) == positive for positive, rest in debts)
             for state, debts in threads
         )
 
 
-def _begin(state: int) -> _Threads:
+def begin(state: int) -> Threads:
     return frozenset([(state, frozenset())])
+
+
+def check_size(states: int) -> None:
+    if states > limits.DFA_STATES:
+        raise TooComplexError(f"the pattern needs more than {limits.DFA_STATES:,} states")
 
 
 def _trimmed(moves: list[list[int]], accepting: list[bool]) -> tuple[list[list[int]], list[int]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from grammars import chars
 
@@ -33,6 +34,7 @@ class Repeat:
     body: Expr
     least: int = 0
     most: int | None = None
+    lazy: bool = False  # matters only where the first match counts, as in Lark's terminals
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,10 +48,20 @@ class Look:
 
 @dataclass(frozen=True, slots=True)
 class Lexeme:
-    """A regular part of a grammar that is matched as a unit. A lazy one ends at its first chance."""
+    """A regular part of a grammar that is matched as a unit."""
 
     body: Expr
-    lazy: bool = False
+
+
+Moves = tuple[tuple[chars.Ranges, int], ...]  # sets of characters, and the state that each leads to
+
+
+@dataclass(frozen=True, slots=True)
+class Automaton:
+    """A regular part of a grammar, given by its states. It starts in state 0."""
+
+    moves: tuple[Moves, ...]
+    accepting: frozenset[int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,8 +69,14 @@ class Call:
     rule: str
 
 
-Expr = Text | Chars | Seq | Alt | Repeat | Look | Lexeme | Call
+Expr = Text | Chars | Seq | Alt | Repeat | Look | Lexeme | Automaton | Call
 Rules = dict[str, Expr]
+
+
+class Grammar(NamedTuple):
+    rules: Rules  # what the cursor follows
+    sketch: Rules  # the same or looser, for the engines
+
 
 ROOT = "root"
 EMPTY = Seq(())

@@ -2,9 +2,9 @@
 
 from grammars import chars, limits
 from grammars.constraint import TooComplexError
-from grammars.expr import Alt, Call, Chars, Expr, Lexeme, Look, Repeat, Seq, Text
+from grammars.expr import Alt, Automaton, Call, Chars, Expr, Lexeme, Look, Repeat, Seq, Text
 
-Label = Chars | Look | Lexeme | Call | None
+Label = Chars | Look | Call | None
 
 
 class Nfa:
@@ -34,15 +34,38 @@ class Nfa:
                 return then
             case Alt(parts):
                 return self.state(None, *(self.add(part, then) for part in parts))
-            case Repeat(body, least, most):
-                entry = self.state(None, then)
-                if most is None:
-                    self.targets[entry].append(self.add(body, entry))
-                for _ in range((most or least) - least):
-                    entry = self.state(None, self.add(body, entry), then)
+            case Repeat(body, least):
+                entry = self._add_optional_rounds(expr, then)
                 for _ in range(least):
                     before, entry = entry, self.add(body, entry)
                     if entry == before:  # the body is empty, however often it is repeated
                         break
                 return entry
+            case Lexeme(body):
+                return self.add(body, then)
+            case Automaton():
+                return self._add_automaton(expr, then)
         return self.state(expr, then)
+
+    def _add_optional_rounds(self, repeat: Repeat, then: int) -> int:
+        entry = self.state(None, then)
+        if repeat.most is None:
+            self.targets[entry].append(self.add(repeat.body, entry))
+        for _ in range((repeat.most or repeat.least) - repeat.least):
+            entry = self.state(None, self.add(repeat.body, entry), then)
+        return entry
+
+    def _add_automaton(self, automaton: Automaton, then: int) -> int:
+        states = [self.state(None) for _ in automaton.moves]
+        for number, moves in enumerate(automaton.moves):
+            state = states[number]
+            if number in automaton.accepting:
+                self.targets[state].append(then)
+            elif len(moves) == 1:  # with no choice to make, the parser is spared a step
+                [(ranges, target)] = moves
+                self.labels[state] = Chars(ranges)
+                self.targets[state].append(states[target])
+                continue
+            for ranges, target in moves:
+                self.targets[state].append(self.state(Chars(ranges), states[target]))
+        return states[0]

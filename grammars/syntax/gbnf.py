@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from grammars import chars, limits
 from grammars.constraint import ConstraintError, TooComplexError
-from grammars.expr import ANY_CHAR, ROOT, Call, Chars, Expr, Repeat, Rules, Text, alt, seq
+from grammars.expr import ANY_CHAR, ROOT, Call, Chars, Expr, Grammar, Repeat, Rules, Text, alt, seq
 
 _BLANK = re.compile(r"(?:\s|#[^\n]*)*+")
 _NAME = re.compile(r"[\w-]+")
@@ -19,8 +19,9 @@ def looks_like_gbnf(source: str) -> bool:
     return _Parser(source).peek(_HEAD) is not None
 
 
-def parse_gbnf(source: str) -> Rules:
-    return _Parser(source).rules()
+def parse_gbnf(source: str) -> Grammar:
+    rules = _Parser(source).rules()
+    return Grammar(rules, sketch=rules)
 
 
 class _Parser:

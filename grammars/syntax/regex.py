@@ -19,6 +19,7 @@ from grammars.expr import END, START, Alt, Chars, Expr, Look, Repeat, alt, optio
 
 _AGREED = {"DIGIT": r"[0-9]", "WORD": r"[0-9A-Za-z_]", "SPACE": r"[ \t-\r]"}
 _DISPUTED = {"DIGIT": r"\d", "WORD": r"[\w\p{N}]", "SPACE": r"[\s\x1c-\x1f\ufeff]"}
+_PYTHON = {"DIGIT": r"\d", "WORD": r"\w", "SPACE": r"\s"}
 _NEWLINE = Chars(chars.of("\n"))
 _UNSUPPORTED = {
     "GROUPREF": "a back-reference",
@@ -35,8 +36,10 @@ def parse_regex(pattern: str, *, ecma: bool = False, surely: bool = True) -> Exp
     return _Dialect(ecma, surely, tree.state.flags).sequence(tree)
 
 
-def is_lazy(pattern: str) -> bool:
-    return "MIN_REPEAT" in repr(_parse(pattern, ecma=False))
+def parse_python_regex(pattern: str) -> Expr:
+    """Return what `re` makes of `pattern`, to the last character."""
+    tree = _parse(pattern, ecma=False)
+    return _Python(ecma=False, surely=True, flags=tree.state.flags).sequence(tree)
 
 
 def _parse(pattern: str, ecma: bool) -> Any:
@@ -97,6 +100,12 @@ def _matching(character_class: str, last: int = chars.LAST) -> chars.Ranges:
 
 
 @cache
+def _matching_in_python(name: str, ascii_only: bool) -> chars.Ranges:
+    runs = re.finditer(f"{_PYTHON[name]}+", _all_characters(), re.A if ascii_only else 0)
+    return tuple((run.start(), run.end() - 1) for run in runs)
+
+
+@cache
 def _cased_characters() -> str:
     return "".join(regex.findall(r"\p{Changes_When_Casemapped}", _all_characters()))
 
@@ -110,6 +119,21 @@ def _in_any_case(ranges: chars.Ranges, surely: bool, ascii_only: bool) -> chars.
     # Such twins as the Kelvin sign for "k" are not what anyone means by ignoring case.
     plain = {twin for twin in found & also_found if twin.swapcase().swapcase() == twin}
     return chars.union(ranges + chars.of(plain if surely else found | also_found))
+
+
+@cache
+def _uncased() -> chars.Ranges:
+    return chars.invert(chars.of(_cased_characters()))
+
+
+@lru_cache(maxsize=1024)
+def _cased_matches_in_python(character_class: str, flags: int) -> chars.Ranges:
+    return chars.of(re.findall(character_class, _cased_characters(), flags))
+
+
+@lru_cache(maxsize=1024)
+def _without_cased(ranges: chars.Ranges) -> chars.Ranges:
+    return chars.intersect(ranges, _uncased())
 
 
 @dataclass(frozen=True)
@@ -140,10 +164,14 @@ class _Dialect:
                 return alt(*map(self.sequence, argument[1]))
             case "SUBPATTERN":
                 _, flags_on, flags_off, body = argument
+                if flags_on & re.U:
+                    flags_off |= re.A
                 return replace(self, flags=(self.flags | flags_on) & ~flags_off).sequence(body)
             case "MAX_REPEAT" | "MIN_REPEAT":
                 least, most, body = argument
-                return Repeat(self.sequence(body), least, None if most == _parser.MAXREPEAT else most)
+                if most == _parser.MAXREPEAT:
+                    most = None
+                return Repeat(self.sequence(body), least, most, lazy=operation == "MIN_REPEAT")
             case "ASSERT" | "ASSERT_NOT":
                 positive = operation == "ASSERT"
                 return Look((self if positive else self.opposite).sequence(argument[1]), positive, argument[0] < 0)
@@ -160,14 +188,20 @@ class _Dialect:
             value if kind == "RANGE" else (value, value) for kind, value in members if kind != "CATEGORY"
         )
         if self.flags & re.I:
-            listed = _in_any_case(listed, self.surely, bool(self.flags & re.A))
+            listed = self._ignoring_case(listed, members)
         classes = (span for kind, value in members if kind == "CATEGORY" for span in self._class(value.name))
         return Chars(chars.intersect(chars.union((*listed, *classes)), chars.EVERY))
+
+    def _ignoring_case(self, listed: chars.Ranges, members: list[tuple[str, Any]]) -> chars.Ranges:
+        return _in_any_case(listed, self.surely, bool(self.flags & re.A))
 
     def _class(self, category: str) -> chars.Ranges:
         name = category.rpartition("_")[2]
         if "_NOT_" in category:
             return chars.invert(self.opposite._class(name))
+        return self._named_class(name)
+
+    def _named_class(self, name: str) -> chars.Ranges:
         return _matching(_AGREED[name], 0x7F) if self.surely or self.flags & re.A else _matching(_DISPUTED[name])
 
     def _anchor(self, anchor: str) -> Expr:
@@ -190,3 +224,30 @@ class _Dialect:
             return alt(seq(after_word, before_other), seq(after_other, before_word))
         not_empty = alt(replace(START, positive=True), replace(END, positive=True))  # `re` finds no \B in ""
         return alt(seq(after_word, before_word), seq(after_other, before_other, not_empty))
+
+
+class _Python(_Dialect):
+    """With one judge, no character is in dispute."""
+
+    @property
+    def opposite(self) -> "_Dialect":
+        return self
+
+    def _named_class(self, name: str) -> chars.Ranges:
+        return _matching_in_python(name, bool(self.flags & re.A))
+
+    def _ignoring_case(self, listed: chars.Ranges, members: list[tuple[str, Any]]) -> chars.Ranges:
+        if not listed:
+            return listed
+        # Beyond U+FFFF, `re` folds a single member of a set and a range differently.
+        spelled = ""
+        for kind, value in members:
+            if kind == "LITERAL":
+                spelled += re.escape(chr(value))
+            elif kind == "RANGE":
+                spelled += _spell((value,))
+            else:
+                escape = _PYTHON[value.name.rpartition("_")[2]]
+                spelled += escape.upper() if "_NOT_" in value.name else escape
+        cased = _cased_matches_in_python(f"[{spelled}]", self.flags & (re.I | re.A))
+        return chars.union(cased + _without_cased(listed))

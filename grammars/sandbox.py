@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+from collections import deque
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any, get_args
@@ -76,6 +77,7 @@ class Sandbox:
         self._fork_server = ForkServer(vocabulary)
         self._idle: _Slot | None = None  # one spare is enough, and each takes memory
         self._busy = 0
+        self._line: deque[threading.Thread] = deque()
         self._changed = threading.Condition()
 
     def run(self, job: Job, cancelled: threading.Event) -> Any:
@@ -107,12 +109,17 @@ class Sandbox:
                 self._fork_server = ForkServer(self._vocabulary)
         return self._fork_server.fork(self._unavailable)
 
+    def _has_spare(self) -> bool:
+        return self._idle is not None or not self._busy
+
     def _take(self) -> _Slot:
+        thread = threading.current_thread()
         with self._changed:
-            while self._busy and not self._idle:
-                was_freed = self._changed.wait(_PATIENCE_SECONDS)
-                if not was_freed and self._busy < MOST_PROCESSES:
-                    break
+            self._line.append(thread)  # or one that has just given a slot back would take it again, for ever
+            self._changed.wait_for(lambda: self._line[0] is thread and self._has_spare(), _PATIENCE_SECONDS)
+            self._changed.wait_for(lambda: self._line[0] is thread and self._busy < MOST_PROCESSES)
+            self._line.popleft()
+            self._changed.notify_all()
             slot, self._idle = self._idle or _Slot(), None
             self._busy += 1
         if slot.child and slot.child.connection.poll():  # it was killed while idle, which is no fault of this job
@@ -125,7 +132,7 @@ class Sandbox:
             if is_kept:
                 self._idle = slot
             self._busy -= 1
-            self._changed.notify()
+            self._changed.notify_all()
         engine, slot.loaded = slot.loaded, None
         if not is_kept:
             slot.end()
@@ -138,7 +145,6 @@ class Sandbox:
             self._fork_server.preload(engine)
         with self._changed:
             older, self._idle = self._idle, None
-            self._changed.notify()
         if older:
             older.end()
 

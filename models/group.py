@@ -35,10 +35,11 @@ class Group:
         self._awaited: set[Future[Any]] = set()
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self._made:
-            self._made[key] = make()
-        made: T = self._made[key]
-        return made
+        made = self._made  # `close` may replace it
+        if key not in made:
+            made[key] = make()
+        value: T = made[key]
+        return value
 
     def cancel_on_close(self, future: Future[Any]) -> None:
         self._awaited.add(future)
@@ -50,3 +51,4 @@ class Group:
         self.closed = True
         for future in self._awaited.copy():
             future.cancel()
+        self._made = {}  # its futures' callbacks refer to the group, and a cycle would keep large things alive

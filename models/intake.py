@@ -102,7 +102,7 @@ class Intake:
             action(future.result())
             return
         task.group.cancel_on_close(future)
-        future.add_done_callback(lambda _: self._schedule(task, lambda: action(future.result())))
+        future.add_done_callback(lambda done: self._schedule(task, lambda: action(done.result())))
 
     def _begin(self, task: _Task, submit: Submit) -> None:
         request = task.group.unpacker.unpack(submit)

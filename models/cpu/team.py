@@ -16,7 +16,8 @@ from models.jit import subroutine
 Counters = NDArray[np.int64]
 
 _ARRIVALS, _TICKETS = 0, 16  # far enough apart to be on different cache lines
-_SPINS_BEFORE_YIELDING = 2000
+_SPINS_BEFORE_SLEEPING = 100_000  # some tens of microseconds
+_NAP_MICROSECONDS = 20
 
 
 @primitive(types.int64)
@@ -30,19 +31,20 @@ def _read(builder: Any, counters: Any, index: Any) -> Any:
 
 
 @primitive(types.none)
-def _yield_core(builder: Any) -> None:
-    call(builder, "sched_yield", ir.IntType(32))
+def _nap(builder: Any) -> None:
+    """Not `sched_yield`, which gives any other busy process a whole time slice at every barrier."""
+    call(builder, "usleep", ir.IntType(32), ir.IntType(32)(_NAP_MICROSECONDS))
 
 
 @subroutine
 def meet(counters: Counters, threads: int) -> None:
-    """Wait for all threads. Sleeping would cost more than most phases take, so this spins."""
+    """Wait for all threads. Sleeping would cost more than most phases take, so this spins first."""
     everyone = (_increment(counters, _ARRIVALS) // threads + 1) * threads
     spins = 0
     while _read(counters, _ARRIVALS) < everyone:
         spins += 1
-        if spins > _SPINS_BEFORE_YIELDING:
-            _yield_core()
+        if spins > _SPINS_BEFORE_SLEEPING:
+            _nap()
 
 
 @subroutine

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # These tests run against the server's own deadlines, so they share the cores with no others.
-ALONE := tests/app/test_production.py tests/app/test_ray.py
+ALONE := tests/app/test_isolation.py tests/app/test_production.py tests/app/test_ray.py
 
 .PHONY: serve test test-gpu soak
 
@@ -18,6 +18,7 @@ test: .venv/dev
 
 soak: .venv/dev
 	$(BIN)/python -m benchmarks.soak
+	$(BIN)/python -m benchmarks.isolation
 
 # Needs a CUDA card, and no network once .venv exists.
 test-gpu: .venv/dev

@@ -14,9 +14,11 @@ def spawn(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
     with theirs:
         # -P keeps the working folder off the path: it may well have an `app.py` or a `models/` of its own.
         command = [sys.executable, "-P", "-m", module, str(theirs.fileno()), str(os.getpid())]
+        # glibc cannot trim the heaps that it otherwise gives each thread, and under the GIL they gain nothing.
+        environment = {"MALLOC_ARENA_MAX": "1", **os.environ}
         # In a group of its own, Ctrl-C does not reach it while it is still importing and cannot ignore that.
         child = subprocess.Popen(  # noqa: S603
-            command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], process_group=0
+            command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], env=environment, process_group=0
         )
     return child, ours
 

@@ -21,6 +21,7 @@ from grammars.processes import connect_to_parent
 from models.drafting import Drafter
 from models.errors import StartError
 from models.generation import Generation
+from models.heap import HeapTrimmer
 from models.intake import Intake
 from models.loading import load
 from models.logs import start_logging
@@ -98,6 +99,7 @@ def main() -> None:
 
 def _generate(stepper: Stepper, intake: Intake, parent: _Parent) -> None:
     reported, reported_at = Load(), 0.0
+    heap = HeapTrimmer()
     while True:
         with suppress(Empty):
             wait = _HEARTBEAT_SECONDS * stepper.idle
@@ -115,6 +117,8 @@ def _generate(stepper: Stepper, intake: Intake, parent: _Parent) -> None:
             events.insert(0, load)
         if events:
             parent.send(events)
+        if stepper.idle:
+            heap.trim_if_grown()
 
 
 if __name__ == "__main__":

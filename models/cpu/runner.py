@@ -14,6 +14,8 @@ from models.cpu.team import Team
 from models.cpu.tile import PANEL, TILE_ROWS
 from models.llama import is_int8, is_llama_style
 
+_USUAL_WIDE_OUTPUTS = 64
+_PASSES_AFTER_A_BURST = 100
 _SPAN_ROWS = 2 * TILE_ROWS
 
 
@@ -64,6 +66,7 @@ class CpuRunner:
         self._cache = zeros(size, self._activation), zeros(size, self._activation)
         for half in self._cache:
             half.fill(0)  # claims the memory now, so that running short of it shows at start
+        self._passes_until_release = 0
         self._make_room(1)
 
     def _make_room(self, rows: int) -> None:
@@ -89,6 +92,15 @@ class CpuRunner:
             staging=zeros(self._threads * scratch, activation).reshape(self._threads, -1),
         )
 
+    def _release_spare_logits(self) -> None:
+        """A burst can touch a hundred megabytes of them. A new buffer takes no memory until it is touched."""
+        if self._wide_outputs > _USUAL_WIDE_OUTPUTS:
+            self._passes_until_release = _PASSES_AFTER_A_BURST
+        elif self._passes_until_release:
+            self._passes_until_release -= 1
+            if not self._passes_until_release:
+                self._buffers = self._buffers._replace(logits=zeros(len(self._buffers.logits), np.float32))
+
     def copy_page(self, source: int, target: int) -> None:
         for half in self._cache:
             pages = half.reshape(self._shape.layers, self._shape.pages, -1)
@@ -102,6 +114,7 @@ class CpuRunner:
         wide = {row for row, flag in zip(packed.outputs, (f for c in chunks for f in c.wide), strict=True) if flag}
         outputs, wanted = sorted(packed.outputs, key=lambda row: row not in wide), set(packed.outputs)
         self._slots, self._wide_outputs = sorted(range(len(outputs)), key=outputs.__getitem__), len(wide)
+        self._release_spare_logits()
         spans = sorted((sum(span) - 1 not in wanted, *span) for span in packed.spans(_SPAN_ROWS))
         rows = kernels.Rows(
             tokens=np.array(packed.tokens),

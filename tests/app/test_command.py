@@ -1,16 +1,20 @@
 """Installing, starting and stopping."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.support import ADA, ENDLESS, error_of, running_server, wait_until
+from tests.support import ADA, ENDLESS, MODEL, error_of, running_server, wait_until
 
 ROOT = Path(__file__).parents[2]
 
@@ -48,6 +52,37 @@ def test_a_start_that_fails_ends_with_one_sentence(options, words):
     assert result.returncode == 1
     assert words in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("name", ["serve", "batch"])
+def test_ctrl_c_during_start_prints_no_traceback(name, tmp_path):
+    (tmp_path / "in.csv").write_text("text\na\n")
+    (tmp_path / "schema.json").write_text("true")
+    options = {"serve": "--port 0", "batch": "in.csv --schema schema.json --prompt {text} --output out.csv"}[name]
+    command = [sys.executable, "-m", "app", name, "--model", MODEL, *options.split()]
+    process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, process_group=0)
+    (worker,) = wait_until(psutil.Process(process.pid).children)
+    time.sleep(0.5)  # the worker is now importing torch
+    os.killpg(process.pid, signal.SIGINT)
+    assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert not worker.is_running()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["-m", "app", "serve", "--port", "0"],
+        ["-c", "import asyncio, app.ray_serve as m; asyncio.run(m.Replica.__init__(m.Replica))"],
+    ],
+    ids=["serve", "ray"],
+)
+def test_an_endpoint_that_cannot_be_enforced_stops_the_start(arguments, tmp_path):
+    (tmp_path / "never.json").write_text('{"type": "integer", "minimum": 2, "maximum": 1}')
+    settings = {"CASTWELL_MODEL": MODEL, "CASTWELL_NO_AUTH": "1", "CASTWELL_ENDPOINT": "never=never.json"}
+    command = [sys.executable, *arguments]
+    result = subprocess.run(command, cwd=tmp_path, env=os.environ | settings, capture_output=True, check=False)
+    assert result.returncode == 1
+    assert b"--endpoint never: no text meets the schema" in result.stderr
 
 
 def test_a_key_guards_all_but_health_and_sigterm_lets_requests_finish():

@@ -33,6 +33,9 @@ class Picky(BaseModel):
         assert len(TRIES) == 2, "not this one"
         return coin
 
+class Message(BaseModel):
+    subject: str
+
 TRIES = []
 '''
 
@@ -42,7 +45,8 @@ def custom(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     (folder / "models.py").write_text(MODELS)
     (folder / "person.json").write_text(json.dumps(PERSON))
-    options = [f"--endpoint={value}" for value in ("paint=models:Paint", "picky=models:Picky", "person=person.json")]
+    endpoints = ["paint=models:Paint", "picky=models:Picky", "person=person.json", "mail=models:Message"]
+    options = [f"--endpoint={value}" for value in endpoints]
     with running_server("--chat-template", THINKING, *options, cwd=folder) as server:
         yield server
 
@@ -121,3 +125,12 @@ def test_typed_endpoints(custom):
     assert "not this one" in error_of(post("picky"))["message"]
     paint = custom.get("/openapi.json").json()["components"]["schemas"]["Paint"]
     assert paint["properties"]["shade"] == {"$ref": "#/components/schemas/Paint/$defs/Shade"}
+
+
+def test_an_endpoint_s_model_may_be_named_as_one_of_the_server_s(custom):
+    for _ in range(2):
+        document = custom.get("/openapi.json").json()
+        reply = document["paths"]["/generate/json/mail"]["post"]["responses"]["200"]["content"]["application/json"]
+        assert reply["schema"]["allOf"][1]["properties"]["value"] == {"$ref": "#/components/schemas/Message_"}
+        assert "role" in document["components"]["schemas"]["Message"]["properties"]
+        assert "subject" in document["components"]["schemas"]["Message_"]["properties"]

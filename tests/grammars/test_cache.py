@@ -1,9 +1,13 @@
+import json
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from grammars.cache import GrammarCache
-from grammars.constraint import Constraint, TooComplexError
+from grammars.constraint import Constraint, SandboxKilledError, TooComplexError
+from tests.support import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -37,3 +41,54 @@ def test_a_stalled_compilation_is_killed_while_others_go_on(cache):
     with pytest.raises(TooComplexError, match="seconds"):
         stalling.result()
     assert cache.get(Constraint("regex", "after")).result().compiled.min_tokens == 1
+
+
+def sandboxes():
+    """Return the fork servers that this process has started, and their children."""
+    servers = [child for child in psutil.Process().children() if "grammars.sandbox_main" in child.cmdline()]
+    return servers, [sandbox for server in servers for sandbox in server.children()]
+
+
+@pytest.mark.parametrize("victims", [0, 1], ids=["fork server", "sandbox"])
+def test_a_job_whose_process_is_killed_from_outside_runs_again(cache, victims):
+    cache.get(Constraint("regex", f"warm{victims}")).result()
+    compiling = cache.get(Constraint("regex", f"[a-z]{{{20_000 + victims}}}"))
+    time.sleep(0.05)
+    for process in sandboxes()[victims]:
+        process.kill()
+    assert compiling.result().compiled.min_tokens > 1000
+
+
+def test_a_second_kill_is_not_blamed_on_the_constraint(cache):
+    compiling = cache.get(Constraint("regex", "[ab]*a[ab]{40}"))
+    while not compiling.done():
+        time.sleep(0.2)
+        for process in sandboxes()[1]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    with pytest.raises(SandboxKilledError):
+        compiling.result()
+
+
+def test_a_compilation_goes_on_until_its_last_caller_leaves(cache):
+    leaving, staying = (cache.get(Constraint("regex", "[a-z]{30000}")) for _ in range(2))
+    assert leaving.cancel()
+    assert staying.result().compiled.min_tokens > 1000
+
+    abandoned = cache.get(Constraint("regex", "[ab]*a[ab]{41}"))
+    time.sleep(0.1)
+    assert abandoned.cancel()
+    asked_again = cache.get(Constraint("regex", "[ab]*a[ab]{41}"))
+    assert not asked_again.done()
+    asked_again.cancel()
+    wait_until(lambda: not cache._compiling, seconds=2)
+
+
+def test_a_validator_far_larger_than_its_schema_is_counted_and_bounded(cache):
+    def compile_patterns(count):
+        properties = {str(number): {"pattern": rf"^\p{{L}}{{1,40}}{number}$"} for number in range(count)}
+        return cache.get(Constraint("json", json.dumps({"properties": properties}))).result()
+
+    assert compile_patterns(10).compiled.size > 10 << 20
+    with pytest.raises(TooComplexError):
+        compile_patterns(150)

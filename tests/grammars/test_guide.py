@@ -8,6 +8,7 @@ import pytest
 
 from grammars.bans import Bans
 from grammars.constraint import BudgetTooSmallError, Constraint, DeadEndError, UnsatisfiableError
+from grammars.cursor import FreeCursor
 from grammars.guide import Guide
 from grammars.schema.cursor import JsonCursor
 from tests.grammars import samples
@@ -95,6 +96,19 @@ def test_a_bad_word_cannot_be_spelled_in_any_way(compile_constraint, vocabulary,
     assert decode(guide, wanting("a yes", vocabulary)).startswith("a l")
     with pytest.raises(DeadEndError, match="ban every text"):
         Guide(compiled, vocabulary, 9, closing, Bans(["yes", "no"]))
+
+
+def test_bans_find_exactly_the_words_that_a_text_completes():
+    rng = random.Random(0)
+    for _ in range(300):
+        words = ["".join(rng.choices("abé", k=rng.randint(2, 6))) for _ in range(rng.randint(1, 12))]
+        cursor, text = Bans(words).guard(FreeCursor()), b""
+        for _ in range(20):
+            data = "".join(rng.choices("abé", k=rng.randint(1, 3))).encode()
+            following = cursor.advance(data)
+            assert (following is None) == any(word.encode() in text + data for word in words)
+            if following:
+                cursor, text = following, text + data
 
 
 def test_closing_goes_around_banned_tokens(compile_constraint, vocabulary):

@@ -1,0 +1,1 @@
+"""Checks that one key's requests cannot hurt another's."""

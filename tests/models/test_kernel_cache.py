@@ -1,0 +1,46 @@
+import ast
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from models.jit import KERNEL_SOURCES
+
+ROOT = Path(__file__).parents[2]
+SAMPLE = (
+    "import numpy; from models import noise;"
+    "print(noise.noisy(numpy.ones(1, 'float32'), numpy.ones(1, 'int64'), 0, 0, 0), noise._add_noise.stats.cache_path)"
+)
+
+
+def imports(path):
+    """Return the files of ours that a file imports from."""
+    found = set()
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            for module in (node.module, *(f"{node.module}.{alias.name}" for alias in node.names)):
+                found.add(ROOT / f"{module.replace('.', '/')}.py")
+    return set(filter(Path.exists, found))
+
+
+def test_the_key_covers_every_file_that_a_kernel_can_use():
+    compiled = {path for path in ROOT.glob("models/**/*.py") if ROOT / "models/jit.py" in imports(path)}
+    used = compiled.union(*map(imports, compiled))
+    assert ROOT / "models/batch.py" in used
+    assert used <= set(KERNEL_SOURCES)
+
+
+def run_with(**variables):
+    environment = {name: value for name, value in os.environ.items() if "CACHE" not in name} | variables
+    return subprocess.run([sys.executable, "-c", SAMPLE], env=environment, capture_output=True, text=True, check=True)
+
+
+def test_kernels_run_with_no_folder_to_keep_them_in(tmp_path):
+    (tmp_path / "file").touch()  # not even root can make a folder in that
+    result = run_with(XDG_CACHE_HOME=str(tmp_path / "file"))
+    assert result.stdout == "[1.] None\n"
+    assert "XDG_CACHE_HOME" in result.stderr
+
+
+def test_a_folder_that_the_operator_names_is_keyed_too(tmp_path):
+    assert run_with(NUMBA_CACHE_DIR=str(tmp_path)).stdout.startswith(f"[1.] {tmp_path}/castwell/")

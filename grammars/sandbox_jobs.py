@@ -107,7 +107,7 @@ class JobRunner:
             return "error", type(error)(str(error))  # without the traceback, which holds all that the job made
         except RecursionError:
             return "error", TooComplexError(f"the constraint is nested more than {limits.NESTING} deep")
-        except MemoryError:
+        except (MemoryError, SystemError):  # the latter is how Python 3.11 fails to make a frame
             pass  # nothing can be made until the traceback has been let go
         except Exception as error:  # a library's complaint about some odd input
             return "error", ConstraintError(f"the constraint could not be compiled: {type(error).__name__}: {error}")

@@ -25,6 +25,11 @@ ADA = {"prompt": "Ada Lovelace was born in 1815.", "schema": PERSON, "temperatur
 ENDLESS = {"prompt": "Tell a long story.", "regex": "[a-z ]{7000}", "temperature": 1.5, "seed": 1}
 
 
+def stalling_grammar(number=0):
+    """Compiling it takes minutes and little memory. Different numbers give different grammars."""
+    return f"root ::= letter{{{90_000 + number}}}\nletter ::= " + " | ".join(['"a"'] * 3000)
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -13,11 +13,10 @@ import psutil
 import pytest
 
 from app import limits
-from tests.support import ADA, ENDLESS, error_of, record, running_server, wait_until
+from tests.support import ADA, ENDLESS, error_of, record, running_server, stalling_grammar, wait_until
 
 ROOT = Path(__file__).parents[2]
 HELLO = [{"role": "user", "content": "Hello."}]
-SLOW_REGEX = "[ab]*a[ab]{40}"
 # It shows the variable and the call, so that the prompt's length tells whether they arrived whole.
 TEMPLATE = "{{ x }}{% for m in messages %}{{ m.content }}{{ m.tool_calls }}{% endfor %}"
 
@@ -114,7 +113,7 @@ def test_compiling_stops_when_its_clients_leave(small):
 
     def leave(number):
         with pytest.raises(httpx.TimeoutException):
-            small.post("/grammars/check", json={"regex": f"{number}{SLOW_REGEX}"}, timeout=0.3)
+            small.post("/grammars/check", json={"grammar": stalling_grammar(number)}, timeout=0.3)
 
     before = processor_seconds()
     list(ThreadPoolExecutor(4).map(leave, range(4)))

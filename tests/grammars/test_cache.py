@@ -7,7 +7,7 @@ import pytest
 
 from grammars.cache import GrammarCache
 from grammars.constraint import Constraint, SandboxKilledError, TooComplexError
-from tests.support import wait_until
+from tests.support import stalling_grammar, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def test_the_least_recently_used_make_way(cache):
 
 
 def test_a_stalled_compilation_is_killed_while_others_go_on(cache):
-    stalling = cache.get(Constraint("regex", "(a{1,300}){1,300}"))
+    stalling = cache.get(Constraint("grammar", stalling_grammar()))
     time.sleep(0.1)
     assert cache.check(cache.get(Constraint("regex", "a+")).result(), ["aa", "b"]).result() == [True, False]
     with pytest.raises(TooComplexError, match="seconds"):
@@ -43,9 +43,15 @@ def test_a_stalled_compilation_is_killed_while_others_go_on(cache):
     assert cache.get(Constraint("regex", "after")).result().compiled.min_tokens == 1
 
 
+def test_a_pattern_that_explodes_runs_out_of_time_or_memory(cache):
+    with pytest.raises(TooComplexError, match=r"3 seconds|256 MiB"):
+        cache.get(Constraint("regex", "(a{1,300}){1,300}")).result()
+
+
 def sandboxes():
     """Return the fork servers that this process has started, and their children."""
-    servers = [child for child in psutil.Process().children() if "grammars.sandbox_main" in child.cmdline()]
+    living = [child for child in psutil.Process().children() if child.status() != "zombie"]
+    servers = [child for child in living if "grammars.sandbox_main" in child.cmdline()]
     return servers, [sandbox for server in servers for sandbox in server.children()]
 
 
@@ -60,7 +66,7 @@ def test_a_job_whose_process_is_killed_from_outside_runs_again(cache, victims):
 
 
 def test_a_second_kill_is_not_blamed_on_the_constraint(cache):
-    compiling = cache.get(Constraint("regex", "[ab]*a[ab]{40}"))
+    compiling = cache.get(Constraint("grammar", stalling_grammar(1)))
     while not compiling.done():
         time.sleep(0.2)
         for process in sandboxes()[1]:
@@ -75,10 +81,10 @@ def test_a_compilation_goes_on_until_its_last_caller_leaves(cache):
     assert leaving.cancel()
     assert staying.result().compiled.min_tokens > 1000
 
-    abandoned = cache.get(Constraint("regex", "[ab]*a[ab]{41}"))
+    abandoned = cache.get(Constraint("grammar", stalling_grammar(2)))
     time.sleep(0.1)
     assert abandoned.cancel()
-    asked_again = cache.get(Constraint("regex", "[ab]*a[ab]{41}"))
+    asked_again = cache.get(Constraint("grammar", stalling_grammar(2)))
     assert not asked_again.done()
     asked_again.cancel()
     wait_until(lambda: not cache._compiling, seconds=2)

@@ -111,7 +111,7 @@ def test_the_time_limit_stops_only_the_call_that_passes_it():
 @pytest.fixture
 def make_stepper():
     vocabulary = Vocabulary(byte_level_tokenizer(290).to_str(), 300, [2])
-    compiled = compiler_for(vocabulary)(Constraint("regex", "[a-z]{12}"))
+    compiled = compiler_for(vocabulary)(Constraint("regex", "[0-9]{12}"))
     runner = PortableRunner(tiny_model("llama"))
     runner.allocate(8)
     requests = [([3 + row] * 9, compiled, Sampling(seed=row), 30) for row in range(4)]

@@ -34,6 +34,7 @@ from models.stepper import Stepper
 _log = logging.getLogger("castwell")
 
 _HEARTBEAT_SECONDS = 0.5
+_OBJECTS_PER_COLLECTION = 10_000  # a step makes thousands that are gone by the next
 _SWITCH_SECONDS = 0.0005  # the step loop lets go of the GIL often, and waits this long each time that it is taken
 
 
@@ -83,6 +84,7 @@ def main() -> None:
     noisy(np.zeros(1, np.float32), np.zeros(1, np.int64), 1.0, 0, 0)  # compiles it before a request needs it
     model.vocabulary.warm()
     gc.collect()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     gc.freeze()  # or each full collection would walk all of torch and transformers
 
     def listen() -> None:

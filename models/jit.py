@@ -1,17 +1,13 @@
 """Compiles functions with numba, and keeps the machine code on disk between starts."""
 
 import hashlib
-import logging
 import os
 import tempfile
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-
-_log = logging.getLogger("castwell")
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -24,9 +20,8 @@ KERNEL_SOURCES = [*sorted(_HERE.glob("cpu/*.py")), *(_HERE / name for name in ("
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
-@cache
-def _set_up_cache() -> bool:
-    """Return whether there is a cache. Left alone, numba would turn to a folder whose name does not change."""
+def _set_up_cache() -> str | None:
+    """Return why there is no cache, if so. Left alone, numba would turn to a folder whose name does not change."""
     key = hashlib.sha256(b"".join(map(Path.read_bytes, KERNEL_SOURCES))).hexdigest()[:12]
     try:
         root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
@@ -34,15 +29,17 @@ def _set_up_cache() -> bool:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except (OSError, RuntimeError) as error:  # the latter if there is no home folder
-        _log.warning("Kernels will be compiled at each start; set XDG_CACHE_HOME to a writable folder (%s)", error)
-        return False
+        return str(error)
     numba.config.CACHE_DIR = str(folder)
-    return True
+    return None
+
+
+CACHE_FAULT = _set_up_cache()
 
 
 def kernel(function: _Function) -> _Function:
     """For a function that Python calls. It runs without the GIL."""
-    return cast(_Function, numba.njit(cache=_set_up_cache(), nogil=True, **_OPTIONS)(function))
+    return cast(_Function, numba.njit(cache=CACHE_FAULT is None, nogil=True, **_OPTIONS)(function))
 
 
 def subroutine(function: _Function) -> _Function:

@@ -16,6 +16,7 @@ from models.checkpoint import read_checkpoint
 from models.cpu.runner import CpuRunner, can_run
 from models.errors import StartError
 from models.gpu.rehearsal import rehearse
+from models.jit import CACHE_FAULT
 from models.llama import is_int8
 from models.messages import Ready, Sampling, WorkerSettings
 from models.pages import pages_for
@@ -54,6 +55,8 @@ def load(settings: WorkerSettings) -> LoadedModel:
     _log.info("Loading %s on %s in %s", settings.model, device, dtype_name)
     model, tokenizer = read_checkpoint(settings, device, dtype)
     context = _context(model.config, settings.max_model_len)
+    if CACHE_FAULT:
+        _log.warning("Kernels are compiled at each start; set XDG_CACHE_HOME to a writable folder (%s)", CACHE_FAULT)
     _log.info("Preparing kernels, and checking them against the stock model")
     runner, fallback = choose_runner(
         model, context, threads, tokenizer.encode(_PROBE_TEXT)[: min(context, PAGE_TOKENS)]

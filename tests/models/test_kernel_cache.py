@@ -1,5 +1,6 @@
 import ast
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -24,7 +25,7 @@ def imports(path):
 
 
 def test_the_key_covers_every_file_that_a_kernel_can_use():
-    compiled = {path for path in ROOT.glob("models/**/*.py") if ROOT / "models/jit.py" in imports(path)}
+    compiled = {path for path in ROOT.glob("models/**/*.py") if re.search(r"@(kernel|subroutine)", path.read_text())}
     used = compiled.union(*map(imports, compiled))
     assert ROOT / "models/batch.py" in used
     assert used <= set(KERNEL_SOURCES)
@@ -37,9 +38,7 @@ def run_with(**variables):
 
 def test_kernels_run_with_no_folder_to_keep_them_in(tmp_path):
     (tmp_path / "file").touch()  # not even root can make a folder in that
-    result = run_with(XDG_CACHE_HOME=str(tmp_path / "file"))
-    assert result.stdout == "[1.] None\n"
-    assert "XDG_CACHE_HOME" in result.stderr
+    assert run_with(XDG_CACHE_HOME=str(tmp_path / "file")).stdout == "[1.] None\n"
 
 
 def test_a_folder_that_the_operator_names_is_keyed_too(tmp_path):

@@ -58,12 +58,9 @@ def described(figures):
 
 
 def warm_up(server):
-    """Load what is loaded on first use, and touch all of the KV cache: neither is growth."""
+    """An engine loads on first use, which is not growth."""
     headers = {"authorization": f"Bearer {faults.KEY}"}
     server.post("/grammars/check", json={"grammar": 'root ::= "a" root?'}, headers=headers).raise_for_status()
-    for start in "ab":
-        body = {"prompt": f"{start} {faults.LONG_PROMPT}", "max_tokens": 1}
-        server.post("/v1/completions", json=body, headers=headers).raise_for_status()
 
 
 def cap_memory(server):
@@ -101,7 +98,7 @@ def main(bodies, faults_pattern, seed):
         schema = Path(folder, "flag.json")
         schema.write_text(json.dumps({"type": "boolean"}))
         keys = ["--api-key", faults.KEY, "--api-key", bystander.KEY]
-        with running_server(*keys, "--kv-cache-mb", 256, "--endpoint", f"flag={schema}") as server:
+        with running_server(*keys, "--endpoint", f"flag={schema}") as server:
             warm_up(server)
             cap_memory(server)
             with bystander.bystander(server) as worst:

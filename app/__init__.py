@@ -1,1 +1,1 @@
-"""The HTTP process and the command line. Nothing here imports torch."""
+"""The front end: the command line, HTTP, file jobs and the core. Nothing here imports torch."""

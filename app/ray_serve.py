@@ -5,10 +5,10 @@ from typing import Any
 
 from ray import serve
 
-from app.application import create_app
-from app.cli import settings_from_environment
-from app.endpoints import check_endpoints, load_endpoint
-from app.service import Service
+from castwell.app.cli.main import settings_from_environment
+from castwell.app.core.service import Service
+from castwell.app.http.application import create_app
+from castwell.app.http.endpoints import check_endpoints, load_endpoint
 
 
 class Replica:
@@ -19,7 +19,9 @@ class Replica:
         async with AsyncExitStack() as stack:
             self._workers = await stack.enter_async_context(service.running())
             await check_endpoints(service, endpoints)
-            self._running = stack.pop_all()  # for the replica's life; its workers end when its process does
+            self._running = (
+                stack.pop_all()
+            )  # for the replica's life; its workers end when its process does
         self._app = create_app(service, endpoints)
 
     def check_health(self) -> None:

@@ -14,17 +14,23 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from xgrammar.contrib.hf import LogitsProcessor
 
 from benchmarks.workloads import STRING, record
-from grammars.constraint import Constraint
-from grammars.vocabulary import Vocabulary
-from models.batch import Chunk
-from models.gpu.picker import DevicePicker
-from models.gpu.runner import GpuRunner
-from models.messages import Sampling
+from castwell.grammars.constraint import Constraint
+from castwell.grammars.vocabulary import Vocabulary
+from castwell.models.protocol import Sampling
+from castwell.models.runners.cuda.runner import GpuRunner
+from castwell.models.runners.cuda.sampler import DevicePicker
+from castwell.models.runners.protocol import Chunk
 from tests.models.synthetic import byte_level_tokenizer, compiler_for, stepper_with
 
 TINY = "--tiny" in sys.argv
 DEVICE = torch.device("cuda" if torch.cuda.is_available() or not TINY else "cpu")
-FIELDS = "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads"
+FIELDS = (
+    "hidden_size",
+    "intermediate_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "num_key_value_heads",
+)
 MODELS = (
     {"toy": (64, 64, 1, 2, 1)}
     if TINY
@@ -33,7 +39,12 @@ MODELS = (
 TOKENS, BATCH, STEPS, PROMPT, REPEATS = (300, 2, 4, 4, 1) if TINY else (151936, 256, 64, 128, 20)
 PAGES = 4 * BATCH
 SCHEMA = json.dumps(
-    record(**{f"f{i}": {"type": "boolean"} if i % 2 else {**STRING, "maxLength": 24} for i in range(40)})
+    record(
+        **{
+            f"f{i}": {"type": "boolean"} if i % 2 else {**STRING, "maxLength": 24}
+            for i in range(40)
+        }
+    )
 )
 
 
@@ -50,8 +61,12 @@ def seconds(action, repeats=REPEATS):
 
 def step_seconds(runner, vocabulary, compiled, batch, pass_seconds):
     """Return the time in which every sequence gets a token. That takes two steps when the batch goes in halves."""
-    requests = [([3 + row % 250] * PROMPT, compiled, Sampling(seed=row), 2000) for row in range(batch)]
-    stepper = stepper_with(runner, PAGES, vocabulary, requests, picker=DevicePicker(runner), pass_seconds=pass_seconds)
+    requests = [
+        ([3 + row % 250] * PROMPT, compiled, Sampling(seed=row), 2000) for row in range(batch)
+    ]
+    stepper = stepper_with(
+        runner, PAGES, vocabulary, requests, picker=DevicePicker(runner), pass_seconds=pass_seconds
+    )
     generations = list(stepper._generations.values())
 
     def advance(tokens):
@@ -70,16 +85,23 @@ def generate_seconds(model, vocabulary, batch):
 
     def generate(tokens):
         options = {"max_new_tokens": tokens, "do_sample": True, "top_k": 0, "pad_token_id": 0}
-        return seconds(lambda: model.generate(prompts, logits_processor=[LogitsProcessor(grammar)], **options), 1)
+        return seconds(
+            lambda: model.generate(prompts, logits_processor=[LogitsProcessor(grammar)], **options),
+            1,
+        )
 
     generate(2)
     return (generate(STEPS + 1) - generate(1)) / STEPS
 
 
 def measure(name, sizes, vocabulary, compiled):
-    config = AutoConfig.for_model("qwen3", vocab_size=TOKENS, **dict(zip(FIELDS, sizes, strict=True)))
+    config = AutoConfig.for_model(
+        "qwen3", vocab_size=TOKENS, **dict(zip(FIELDS, sizes, strict=True))
+    )
     with DEVICE:
-        model = AutoModelForCausalLM.from_config(config, dtype=torch.float32 if TINY else torch.bfloat16).eval()
+        model = AutoModelForCausalLM.from_config(
+            config, dtype=torch.float32 if TINY else torch.bfloat16
+        ).eval()
     baselines = {batch: generate_seconds(model, vocabulary, batch) for batch in (1, BATCH)}
     runner = GpuRunner(model, 4096)
     runner.allocate(PAGES)
@@ -92,7 +114,9 @@ def measure(name, sizes, vocabulary, compiled):
         passes[draft] = seconds(lambda chunk=chunk: runner.run([chunk]))
         print(f"  a pass with a draft of {draft}: {passes[draft] * 1e3:.2f} ms")
     for batch, baseline in baselines.items():
-        free, shaped = (step_seconds(runner, vocabulary, form, batch, passes[0]) for form in (None, compiled))
+        free, shaped = (
+            step_seconds(runner, vocabulary, form, batch, passes[0]) for form in (None, compiled)
+        )
         print(
             f"  batch {batch}: a step takes {shaped * 1e3:.2f} ms, {shaped / read:.1f} times the read;"
             f" the constraint is {1 - free / shaped:.0%} of it; {baseline / shaped:.1f} times as fast as `generate`"

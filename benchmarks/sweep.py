@@ -35,21 +35,38 @@ def chat():
 
 ROUTES = {
     "/generate/json": lambda: {"prompt": text(), "schema": ORDER},
-    "/generate/regex": lambda: {"prompt": text(), "regex": r"[A-Z][a-z]{1,9} wants \d{1,2} [a-z ]{3,20}\."},
-    "/generate/grammar": lambda: {"prompt": f"{text()} Write a sum.", "grammar": SUMS, "max_tokens": 24},
+    "/generate/regex": lambda: {
+        "prompt": text(),
+        "regex": r"[A-Z][a-z]{1,9} wants \d{1,2} [a-z ]{3,20}\.",
+    },
+    "/generate/grammar": lambda: {
+        "prompt": f"{text()} Write a sum.",
+        "grammar": SUMS,
+        "max_tokens": 24,
+    },
     "/generate/choice": lambda: {"prompt": f"{text()} Which city?", "choices": CITIES},
     "/v1/chat/completions": chat,
 }
 # name, requests, clients, body for /generate/json
 SIZES = [
-    ("prompt of 50 tokens", 16, 1, lambda: {"prompt": text(), "schema": ORDER, "describe_schema": False}),
+    (
+        "prompt of 50 tokens",
+        16,
+        1,
+        lambda: {"prompt": text(), "schema": ORDER, "describe_schema": False},
+    ),
     ("prompt of 6,000 tokens", 2, 1, lambda: {"prompt": text(330), "schema": ORDER}),
     ("3 fields", 16, 1, lambda: {"prompt": text(), "schema": fields(3), "describe_schema": False}),
     (
         "300 fields",
         2,
         1,
-        lambda: {"prompt": text(), "schema": fields(300), "describe_schema": False, "max_tokens": 4000},
+        lambda: {
+            "prompt": text(),
+            "schema": fields(300),
+            "describe_schema": False,
+            "max_tokens": 4000,
+        },
     ),
     (
         "enum of 10,000",
@@ -59,20 +76,39 @@ SIZES = [
     ),
     ("temperature 0", 64, 16, lambda: {"prompt": text(), "schema": ORDER}),
     ("temperature 1", 64, 16, lambda: {"prompt": text(), "schema": ORDER, "temperature": 1}),
-    ("temperature 1, top_p 0.9", 64, 16, lambda: {"prompt": text(), "schema": ORDER, "temperature": 1, "top_p": 0.9}),
-    *((f"string of {size} tokens", count, 1, lambda size=size: essay(size)) for size, count in ((100, 4), (1000, 1))),
+    (
+        "temperature 1, top_p 0.9",
+        64,
+        16,
+        lambda: {"prompt": text(), "schema": ORDER, "temperature": 1, "top_p": 0.9},
+    ),
+    *(
+        (f"string of {size} tokens", count, 1, lambda size=size: essay(size))
+        for size, count in ((100, 4), (1000, 1))
+    ),
 ]
 
 
 def essay(tokens):
     schema = {**STRING, "minLength": 3 * tokens}
-    return {"prompt": question(rng), "schema": schema, "max_tokens": tokens, "temperature": 1, "describe_schema": False}
+    return {
+        "prompt": question(rng),
+        "schema": schema,
+        "max_tokens": tokens,
+        "temperature": 1,
+        "describe_schema": False,
+    }
 
 
 async def run(url, name, route, make, requests, clients, stream):
     defaults = {"temperature": 0, "on_length": "close", "max_tokens": 128, "stream": stream}
     defaults |= {"stream_options": {"include_usage": True}} if stream and "/v1" in route else {}
-    bodies, seconds, tokens, tls = [defaults | make() for _ in range(requests)], [], [], httpx.create_ssl_context()
+    bodies, seconds, tokens, tls = (
+        [defaults | make() for _ in range(requests)],
+        [],
+        [],
+        httpx.create_ssl_context(),
+    )
 
     async def work(pending):
         async with httpx.AsyncClient(base_url=url, timeout=300, verify=tls) as client:
@@ -82,7 +118,9 @@ async def run(url, name, route, make, requests, clients, stream):
                 seconds.append(time.perf_counter() - started)
                 tokens.append(int(re.findall(r'"completion_tokens":(\d+)', reply.text)[-1]))
 
-    await work([defaults | make() | {"prompt": "Hello."} if "/v1" not in route else defaults | make()])
+    await work(
+        [defaults | make() | {"prompt": "Hello."} if "/v1" not in route else defaults | make()]
+    )
     seconds.clear()
     tokens.clear()
     started, pending = time.perf_counter(), iter(bodies)
@@ -93,7 +131,9 @@ async def run(url, name, route, make, requests, clients, stream):
 
 
 async def main(url="http://127.0.0.1:8000", word=""):
-    print("| Case | Clients | Answers/s | Output tokens/s | Median latency, s |\n| --- | --- | --- | --- | --- |")
+    print(
+        "| Case | Clients | Answers/s | Output tokens/s | Median latency, s |\n| --- | --- | --- | --- | --- |"
+    )
     for route, make in ROUTES.items():
         for stream in (False, True):
             for requests, clients in ((12, 1), (48, 16), (128, 128)):

@@ -6,15 +6,34 @@ import sys
 
 STRING = {"type": "string"}
 TOPICS = "tides bees glaciers bread lenses canals owls salt maps clocks kites moss drums wool comets ink".split()
-ANGLES = ["the history of", "a surprising fact about", "how a child might picture", "the science of", "the future of"]
-GOODS = ["desk lamps", "rain jackets", "notebooks", "garden hoses", "tea kettles", "bike pumps", "wool blankets"]
+ANGLES = [
+    "the history of",
+    "a surprising fact about",
+    "how a child might picture",
+    "the science of",
+    "the future of",
+]
+GOODS = [
+    "desk lamps",
+    "rain jackets",
+    "notebooks",
+    "garden hoses",
+    "tea kettles",
+    "bike pumps",
+    "wool blankets",
+]
 CITIES = ["Porto", "Leeds", "Osaka", "Quito", "Tartu", "Perth", "Accra", "Lyon"]
 NAMES = ["Amara", "Bruno", "Chen", "Dalia", "Emil", "Farah", "Goran", "Hana"]
 
 
 def record(**properties):
     """Closed, because a peer would otherwise let the model add keys."""
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
 
 
 def ask(text, **fields):
@@ -28,7 +47,11 @@ def order_text(rng):
 
 def orders(rng):
     schema = record(
-        buyer=STRING, count={"type": "integer"}, goods=STRING, city=STRING, by={"enum": ["air", "road", "sea"]}
+        buyer=STRING,
+        count={"type": "integer"},
+        goods=STRING,
+        city=STRING,
+        by={"enum": ["air", "road", "sea"]},
     )
     return ask(f"Extract the order as JSON. {order_text(rng)}", schema=schema, max_tokens=96)
 
@@ -42,7 +65,11 @@ def free_text(rng):
 
 
 def long_strings(rng):
-    return ask(question(rng), schema=record(essay={**STRING, "minLength": 400, "maxLength": 400}), max_tokens=400)
+    return ask(
+        question(rng),
+        schema=record(essay={**STRING, "minLength": 400, "maxLength": 400}),
+        max_tokens=400,
+    )
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ RUN python3 -m venv /opt/castwell \
 FROM dependencies AS application
 COPY README.md LICENSE ./
 COPY app app
+COPY castwell castwell
 COPY grammars grammars
 COPY models models
 RUN /opt/castwell/bin/pip install --no-cache-dir --no-deps .

@@ -8,7 +8,7 @@ http_options:
   request_timeout_s: 630 # just past Castwell's own deadline, for a request that Ray loses all the same
 applications:
   - name: castwell
-    import_path: app.ray_serve:application
+    import_path: castwell.app.ray_serve:application
     route_prefix: /
     runtime_env:
       env_vars:

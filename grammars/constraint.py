@@ -27,6 +27,12 @@ class UnsatisfiableError(ConstraintError):
     code = "unsatisfiable_constraint"
 
 
+def never_ending(rules: list[str]) -> str:
+    """Say why a grammar is unsatisfiable."""
+    listed = ", ".join(f"`{name}`" for name in rules[:10])
+    return f"no text matches the grammar: {listed} can never end"
+
+
 class TooComplexError(ConstraintError):
     code = "constraint_too_complex"
 

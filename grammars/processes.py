@@ -18,7 +18,11 @@ def spawn(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
         environment = {"MALLOC_ARENA_MAX": "1", **os.environ}
         # In a group of its own, Ctrl-C does not reach it while it is still importing and cannot ignore that.
         child = subprocess.Popen(  # noqa: S603
-            command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], env=environment, process_group=0
+            command,
+            stdin=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            env=environment,
+            process_group=0,
         )
     return child, ours
 

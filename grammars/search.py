@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from itertools import count
 from string import ascii_letters, digits, punctuation
 
-from grammars.cursor import Cursor
+from castwell.grammars.cursor import Cursor
 
 # Structure comes first: in free text only the first few bytes that fit are tried.
-_BYTES = [bytes((byte,)) for byte in dict.fromkeys(f'",]}}a0 {ascii_letters}{digits}{punctuation}\n\t'.encode())]
+_BYTES = [
+    bytes((byte,))
+    for byte in dict.fromkeys(f'",]}}a0 {ascii_letters}{digits}{punctuation}\n\t'.encode())
+]
 _BYTES += [bytes((byte,)) for byte in range(0x80, 0xF5)]
 _FREE_TEXT_BRANCHES = 12
 _DETOUR_COST = 4
@@ -27,7 +30,7 @@ def _completes(cursor: Cursor, ending: bytes) -> bool:
     done, size = 0, _FIRST_PIECE
     while not (cursor.certain and (not done or cursor.ending() == ending[done:])):
         if done >= len(ending) or (following := cursor.advance(ending[done : done + size])) is None:
-            return done >= len(ending) and cursor.complete
+            return done >= len(ending) and cursor.is_accepting
         cursor, done, size = following, done + size, 2 * size
     return True
 
@@ -57,8 +60,10 @@ def endings(cursor: Cursor, fuel: Fuel) -> Iterator[bytes]:
             trail.append(following)
         fuel.left -= len(trail)
         unread = len(text) - len(before) - len(trail) + 1
-        heapq.heappush(heap, (unread + detours * _DETOUR_COST, next(order), detours, text, len(before), trail))
-        if not unread and trail[-1].complete and text not in tried:
+        heapq.heappush(
+            heap, (unread + detours * _DETOUR_COST, next(order), detours, text, len(before), trail)
+        )
+        if not unread and trail[-1].is_accepting and text not in tried:
             tried.add(text)
             yield text
 
@@ -70,7 +75,7 @@ def endings(cursor: Cursor, fuel: Fuel) -> Iterator[bytes]:
         if trail:
             heapq.heappush(heap, (rank + 1, next(order), detours, text, start, trail))
         found: list[bytes] = []
-        branches = _FREE_TEXT_BRANCHES if fork.wide else len(_BYTES)
+        branches = _FREE_TEXT_BRANCHES if fork.allows_many_tokens else len(_BYTES)
         for byte in _BYTES:
             fuel.left -= 1
             if byte != text[position : position + 1] and (branch := fork.advance(byte)):

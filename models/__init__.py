@@ -1,4 +1,4 @@
-"""The worker process: scheduling, the KV cache, forward passes, drafting and sampling."""
+"""The model: loading, scheduling, forward passes and sampling. Most of it runs in the worker."""
 
 import logging
 

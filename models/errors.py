@@ -2,8 +2,8 @@
 
 import logging
 
-from grammars.constraint import BudgetTooSmallError, ConstraintError, SandboxKilledError
-from models.messages import Failed
+from castwell.grammars.constraint import BudgetTooSmallError, ConstraintError, SandboxKilledError
+from castwell.models.protocol import Failed
 
 _log = logging.getLogger("castwell")
 
@@ -13,7 +13,9 @@ class StartError(Exception):
 
 
 class RequestError(Exception):
-    def __init__(self, code: str, message: str, param: str | None = None, text: str | None = None) -> None:
+    def __init__(
+        self, code: str, message: str, param: str | None = None, text: str | None = None
+    ) -> None:
         super().__init__(message)
         self.code, self.param, self.text = code, param, text
 
@@ -23,7 +25,12 @@ def failure(request_id: str, error: BaseException) -> Failed:
         return Failed(request_id, error.code, str(error), error.param, error.text)
     if isinstance(error, ConstraintError):
         message = str(error).encode(errors="replace").decode()
-        return Failed(request_id, error.code, message, "max_tokens" if isinstance(error, BudgetTooSmallError) else None)
+        return Failed(
+            request_id,
+            error.code,
+            message,
+            "max_tokens" if isinstance(error, BudgetTooSmallError) else None,
+        )
     if isinstance(error, RecursionError):
         return Failed(request_id, "invalid_request", "the request is nested too deeply")
     if isinstance(error, SandboxKilledError):

@@ -14,7 +14,13 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # numba notices a change only in the file of the function that it caches, not in the files of the functions and
 # constants that it uses. So the cache's folder is named after all of these.
 _HERE = Path(__file__).parent
-KERNEL_SOURCES = [*sorted(_HERE.glob("cpu/*.py")), *(_HERE / name for name in ("batch.py", "jit.py", "noise.py"))]
+KERNEL_SOURCES = [
+    *sorted(_HERE.glob("runners/cpu/*.py")),
+    _HERE / "runners/protocol.py",
+    _HERE / "sampling/noise.py",
+    _HERE / "arrays.py",
+    _HERE / "jit.py",
+]
 
 # Kernels allocate nothing. Without numba's runtime, threads do not fight over the reference counts of arrays.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}

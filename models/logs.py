@@ -12,11 +12,23 @@ class _Formatter(logging.Formatter):
         fields = dict(getattr(record, "fields", {}))
         if record.exc_info and record.exc_info[0]:  # an exception's message may quote a prompt
             frames = traceback.extract_tb(record.exc_info[2])
-            fields |= {"error": record.exc_info[0].__name__, "at": [f"{f.filename}:{f.lineno}" for f in frames]}
+            fields |= {
+                "error": record.exc_info[0].__name__,
+                "at": [f"{f.filename}:{f.lineno}" for f in frames],
+            }
         if sys.stderr.isatty():
-            return " ".join([record.getMessage(), *(f"{name}={value}" for name, value in fields.items())])
+            return " ".join(
+                [record.getMessage(), *(f"{name}={value}" for name, value in fields.items())]
+            )
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        return json.dumps({"time": time, "level": record.levelname.lower(), "message": record.getMessage(), **fields})
+        return json.dumps(
+            {
+                "time": time,
+                "level": record.levelname.lower(),
+                "message": record.getMessage(),
+                **fields,
+            }
+        )
 
 
 def start_logging() -> None:

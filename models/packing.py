@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from models.messages import Check, Generate, Preview, Request, Submit
+from castwell.models.protocol import Check, Generate, Preview, Request, Submit
 
 _SHARED_FIELDS = frozenset(["prompt", "template_options", "constraint", "sampling", "stop"])
 _KINDS: dict[str, type[Request]] = {kind.__name__: kind for kind in (Generate, Preview, Check)}

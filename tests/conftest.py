@@ -5,7 +5,7 @@ import pytest
 import torch
 from huggingface_hub import hf_hub_download
 
-from grammars.vocabulary import Vocabulary
+from castwell.grammars.vocabulary import Vocabulary
 from tests.support import MODEL, running_server
 
 if not torch.cuda.is_available():
@@ -22,7 +22,9 @@ def server():
 
 @pytest.fixture(scope="session")
 def vocabulary():
-    return Vocabulary(Path(hf_hub_download(MODEL, "tokenizer.json")).read_text(encoding="utf-8"), 49152, [2])
+    return Vocabulary(
+        Path(hf_hub_download(MODEL, "tokenizer.json")).read_text(encoding="utf-8"), 49152, [2]
+    )
 
 
 @pytest.fixture(scope="session")

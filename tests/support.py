@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx
 
+ROOT = Path(__file__).parents[1]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENGINES = ["llguidance", "xgrammar", "outlines-core"]
 
@@ -56,7 +57,10 @@ class Server(httpx.Client):
         reply = self.generate(**body, stream=True)
         assert reply.status_code == 200, reply.text
         assert reply.headers["content-type"].startswith("text/event-stream")
-        return [(name, json.loads(data)) for name, data in re.findall(r"event: (.*)\ndata: (.*)\n\n", reply.text)]
+        return [
+            (name, json.loads(data))
+            for name, data in re.findall(r"event: (.*)\ndata: (.*)\n\n", reply.text)
+        ]
 
     def health(self):
         return self.get("/health").json()
@@ -73,11 +77,13 @@ def error_of(reply, status=422):
 
 
 @contextmanager
-def running_server(*options, env=None, command=(sys.executable, "-P", "-m", "app"), cwd=None):
+def running_server(*options, env=None, command=(sys.executable, "-P", "-m", "castwell"), cwd=None):
     with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as output:
         arguments = [*command, "serve", "--port", "0", *map(str, options)]
         environment = {**os.environ, "CASTWELL_MODEL": MODEL, **(env or {})}
-        process = subprocess.Popen(arguments, stdout=output, stderr=output, env=environment, cwd=cwd)
+        process = subprocess.Popen(
+            arguments, stdout=output, stderr=output, env=environment, cwd=cwd
+        )
         try:
             announced = re.compile(r"curl (http://[^/]+)")
             wait_until(lambda: announced.search(log.read_text()) or process.poll() is not None, 300)

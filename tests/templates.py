@@ -29,7 +29,8 @@ ONE_BARE_CALL = template(
 )
 # Mistral's two. The second has special tokens of the test model's for tags.
 LIST_OF_CALLS = template(
-    refuse_if("call.id | length != 9") + '{{ (call.function | tojson)[:-1] }}, "id": "{{ call.id }}"}',
+    refuse_if("call.id | length != 9")
+    + '{{ (call.function | tojson)[:-1] }}, "id": "{{ call.id }}"}',
     before_calls="[CALLS][",
     between=", ",
     after_calls="]",
@@ -40,5 +41,7 @@ TAGGED_CALLS = template(
 )
 # Gemma 2
 NO_SYSTEM_OR_TOOLS = (
-    "{% for m in messages %}" + refuse_if("m.role != loop.cycle('user', 'assistant')") + "{{ m.content }}|{% endfor %}"
+    "{% for m in messages %}"
+    + refuse_if("m.role != loop.cycle('user', 'assistant')")
+    + "{{ m.content }}|{% endfor %}"
 )

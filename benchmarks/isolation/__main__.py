@@ -41,7 +41,10 @@ class Judge:
     def read(self, what):
         """Judge the time since the last reading, and return its figures."""
         seen = self._worst()
-        figures = {"extra seconds": seen.answer_seconds - self.alone_seconds, "live seconds": seen.live_seconds}
+        figures = {
+            "extra seconds": seen.answer_seconds - self.alone_seconds,
+            "live seconds": seen.live_seconds,
+        }
         bounds = {"extra seconds": MOST_EXTRA_SECONDS, "live seconds": MOST_LIVE_SECONDS}
         for kind, size in seen.megabytes.items():
             figures[f"{kind} MB"] = size - self._megabytes[kind]
@@ -60,14 +63,19 @@ def described(figures):
 def warm_up(server):
     """An engine loads on first use, which is not growth."""
     headers = {"authorization": f"Bearer {faults.KEY}"}
-    server.post("/grammars/check", json={"grammar": 'root ::= "a" root?'}, headers=headers).raise_for_status()
+    server.post(
+        "/grammars/check", json={"grammar": 'root ::= "a" root?'}, headers=headers
+    ).raise_for_status()
 
 
 def cap_memory(server):
     """The sandboxes cap themselves."""
     main = psutil.Process(server.process.pid)
     for process in [main, *main.children()]:
-        process.rlimit(resource.RLIMIT_DATA, (process.memory_info().data + MEMORY_CAP_BYTES, resource.RLIM_INFINITY))
+        process.rlimit(
+            resource.RLIMIT_DATA,
+            (process.memory_info().data + MEMORY_CAP_BYTES, resource.RLIM_INFINITY),
+        )
 
 
 def send_faults(server, judge, pattern):
@@ -75,7 +83,10 @@ def send_faults(server, judge, pattern):
         if re.search(pattern, fault.__name__):
             statuses = Counter(fault(server))
             wait_until(lambda: server.health().get("waiting") == 0)
-            print(f"{fault.__name__}: {dict(statuses)}; {described(judge.read(fault.__name__))}", flush=True)
+            print(
+                f"{fault.__name__}: {dict(statuses)}; {described(judge.read(fault.__name__))}",
+                flush=True,
+            )
             if not statuses.keys() <= expected:
                 judge.fail(fault.__name__, f"expected only {expected}")
 
@@ -87,7 +98,9 @@ def send_grown_bodies(server, judge, cases):
         for case in some:
             status = faults.post(server, case.route, case.body())
             statuses[status] += 1
-            if status not in (400, 404, 413, 422) and (case.must_fail or status not in (200, faults.LEFT)):
+            if status not in (400, 404, 413, 422) and (
+                case.must_fail or status not in (200, faults.LEFT)
+            ):
                 judge.fail(f"{case.route} {case.label}", f"status {status}")
         judge.read("; ".join(f"{case.route} {case.label}" for case in some))
     print(f"{len(cases)} grown bodies: {dict(statuses)}")
@@ -108,13 +121,19 @@ def main(bodies, faults_pattern, seed):
             for line in server.log.read_text().splitlines():
                 if '"level": "error"' in line or "Traceback" in line:
                     judge.fail("the server's log", line)
-    print(f"the bystander's request takes {judge.alone_seconds:.2f} s alone; at worst: {described(judge.highest)}")
+    print(
+        f"the bystander's request takes {judge.alone_seconds:.2f} s alone; at worst: {described(judge.highest)}"
+    )
     return judge.failures
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bodies", type=int, help="how many of the grown bodies to send, if not all")
-    parser.add_argument("--faults", dest="faults_pattern", default="", help="send only those whose names match")
+    parser.add_argument(
+        "--bodies", type=int, help="how many of the grown bodies to send, if not all"
+    )
+    parser.add_argument(
+        "--faults", dest="faults_pattern", default="", help="send only those whose names match"
+    )
     parser.add_argument("--seed", type=int, default=0)
     sys.exit(bool(main(**vars(parser.parse_args()))))

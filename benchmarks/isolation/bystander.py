@@ -25,7 +25,11 @@ def small_request(number):
     """Every other one has a schema that must be compiled first."""
     year = {"type": "integer", "maximum": 3000 + number % 2 * number}
     schema = record(name={"type": "string"}, year=year)
-    return {"prompt": f"Ada Lovelace was born in {1000 + number % 999}.", "schema": schema, "temperature": 0}
+    return {
+        "prompt": f"Ada Lovelace was born in {1000 + number % 999}.",
+        "schema": schema,
+        "temperature": 0,
+    }
 
 
 def megabytes(main):
@@ -56,9 +60,13 @@ class _Watcher:
         self._megabytes = {}
 
     def _ask(self):
-        client = httpx.Client(base_url=self._url, headers={"authorization": f"Bearer {KEY}"}, timeout=60)
+        client = httpx.Client(
+            base_url=self._url, headers={"authorization": f"Bearer {KEY}"}, timeout=60
+        )
         while True:
-            seconds = _time(lambda: client.post("/generate/json", json=small_request(next(self._numbers))))
+            seconds = _time(
+                lambda: client.post("/generate/json", json=small_request(next(self._numbers)))
+            )
             with self._asked:
                 self._answer_seconds = max(self._answer_seconds, seconds)
                 self._asked.notify()
@@ -102,7 +110,9 @@ def bystander(server):
     """Give a function that returns the worst that was seen since it was last called."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_serve, args=(server.url, server.process.pid, theirs), daemon=True)
+    process = context.Process(
+        target=_serve, args=(server.url, server.process.pid, theirs), daemon=True
+    )
     process.start()
 
     def worst():

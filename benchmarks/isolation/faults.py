@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import httpx
 
-from app import limits
+from castwell.app.http import limits
 from tests.support import record
 
 KEY = "heavy"
@@ -38,9 +38,17 @@ def at_once(server, route, bodies, seconds=PATIENCE_SECONDS):
 
 def integers_past_64_bits(server):
     call = {"function": {"name": "f", "arguments": json.dumps({"id": 10**20})}}
-    history = [*HELLO, {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "Done."}]
+    history = [
+        *HELLO,
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "content": "Done."},
+    ]
     return [
-        post(server, "/generate/regex", {"prompt": "x", "regex": "a", "chat_template_kwargs": {"x": 2**64}}),
+        post(
+            server,
+            "/generate/regex",
+            {"prompt": "x", "regex": "a", "chat_template_kwargs": {"x": 2**64}},
+        ),
         post(server, "/v1/chat/completions", {"messages": history, "max_tokens": 2}),
     ]
 
@@ -62,12 +70,24 @@ def long_lists_of_bad_items(server):
 
 def a_large_regex_for_every_copy(server):
     regex = f"(?#{'x' * 1_000_000})[a-z ]+"
-    return [post(server, "/v1/completions", {"prompt": PROMPTS, "n": 32, "regex": regex, "max_tokens": 50})]
+    return [
+        post(
+            server,
+            "/v1/completions",
+            {"prompt": PROMPTS, "n": 32, "regex": regex, "max_tokens": 50},
+        )
+    ]
 
 
 def every_token_biased_for_every_copy(server):
     biases = {token: -100 if token % 2 else 1 for token in range(49_152)}
-    body = {"prompt": PROMPTS, "n": 32, "logit_bias": biases, "frequency_penalty": 1, "regex": "[a-z ]{99}"}
+    body = {
+        "prompt": PROMPTS,
+        "n": 32,
+        "logit_bias": biases,
+        "frequency_penalty": 1,
+        "regex": "[a-z ]{99}",
+    }
     return [post(server, "/v1/completions", body)]
 
 
@@ -80,7 +100,12 @@ def every_printable_character_banned(server):
 def most_pairs_of_letters_banned(server):
     letters = string.ascii_lowercase + " "
     words = [first + second for first in letters for second in letters]
-    body = {"prompt": PROMPTS[:4], "n": 32, "bad_words": words, "regex": r"[a-z ]{200}|[a-z0-9 ]{300}"}
+    body = {
+        "prompt": PROMPTS[:4],
+        "n": 32,
+        "bad_words": words,
+        "regex": r"[a-z ]{200}|[a-z0-9 ]{300}",
+    }
     return [post(server, "/v1/completions", body)]
 
 
@@ -95,7 +120,10 @@ def long_drafts_for_every_copy(server):
 
 
 def many_tools_for_every_copy(server):
-    tools = [{"function": {"name": f"f{number}", "parameters": {"maxProperties": number}}} for number in range(128)]
+    tools = [
+        {"function": {"name": f"f{number}", "parameters": {"maxProperties": number}}}
+        for number in range(128)
+    ]
     return [post(server, "/v1/chat/completions", {"messages": HELLO, "tools": tools, "n": 32})]
 
 
@@ -110,7 +138,10 @@ def many_requests_with_a_slow_grammar(server):
 
 def slow_regexes_whose_clients_leave(server):
     bodies = [{"prompt": "x", "regex": f"(a{{1,300}}){{1,{300 - number}}}"} for number in range(9)]
-    return [*at_once(server, "/generate/regex", bodies, 1), post(server, "/grammars/check", {"regex": "trivial"})]
+    return [
+        *at_once(server, "/generate/regex", bodies, 1),
+        post(server, "/grammars/check", {"regex": "trivial"}),
+    ]
 
 
 def slow_regexes_whose_clients_stay(server):
@@ -120,7 +151,12 @@ def slow_regexes_whose_clients_stay(server):
 
 def schemas_with_large_validators(server):
     def schema(mark):
-        return record(**{f"p{number}": {"pattern": rf"^\p{{L}}{{1,40}}{mark}{number}$"} for number in range(40)})
+        return record(
+            **{
+                f"p{number}": {"pattern": rf"^\p{{L}}{{1,40}}{mark}{number}$"}
+                for number in range(40)
+            }
+        )
 
     return at_once(server, "/grammars/check", [{"schema": schema(mark)} for mark in "abcdef"], 60)
 
@@ -142,7 +178,9 @@ def many_waiting_requests_with_large_fields(server):
 
 
 def many_waiting_requests_with_large_constraints(server):
-    bodies = [{"prompt": "x", "regex": f"[0-9]{{{7000 + number}}}|[a-z]{{20000}}"} for number in range(60)]
+    bodies = [
+        {"prompt": "x", "regex": f"[0-9]{{{7000 + number}}}|[a-z]{{20000}}"} for number in range(60)
+    ]
     return at_once(server, "/generate/regex", bodies, 5 * PATIENCE_SECONDS)
 
 
@@ -152,13 +190,17 @@ def bodies_that_stop_one_byte_short(server):
     with ExitStack() as stack:
         connections = []
         for _ in range(60):
-            connection = stack.enter_context(socket.create_connection((server.base_url.host, server.base_url.port)))
+            connection = stack.enter_context(
+                socket.create_connection((server.base_url.host, server.base_url.port))
+            )
             connection.sendall(head.encode() + b" " * (size - 1))
             connections.append(connection)
         time.sleep(limits.SILENT_SECONDS)
         for connection in connections:
             connection.settimeout(10)
-        return [int(connection.makefile("rb").read().split()[1]) for connection in connections]  # read to the close
+        return [
+            int(connection.makefile("rb").read().split()[1]) for connection in connections
+        ]  # read to the close
 
 
 # With the statuses that each may get.

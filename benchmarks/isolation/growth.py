@@ -9,8 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from app import limits
-from app.routes import chat, native, responses
+from castwell.app.http import limits, native
+from castwell.app.http.openai import chat, responses
 
 BODY_BYTES = 8 << 20
 SHORT = {"max_tokens": 4, "on_length": "close"}
@@ -18,7 +18,10 @@ HELLO = [{"role": "user", "content": "Hello."}]
 ROUTES = {
     "/generate/json": (native.JsonRequest, {"prompt": "x", "schema": {"type": "boolean"}, **SHORT}),
     "/generate/regex": (native.RegexRequest, {"prompt": "x", "regex": "a+", **SHORT}),
-    "/generate/grammar": (native.GrammarRequest, {"prompt": "x", "grammar": 'root ::= "a"+', **SHORT}),
+    "/generate/grammar": (
+        native.GrammarRequest,
+        {"prompt": "x", "grammar": 'root ::= "a"+', **SHORT},
+    ),
     "/generate/choice": (native.ChoiceRequest, {"prompt": "x", "choices": ["a", "b"], **SHORT}),
     "/generate/json/flag": (native.JsonFields, {"prompt": "x", **SHORT}),
     "/grammars/check": (native.CheckRequest, {"regex": "[a-z0-9 ]*"}),
@@ -70,7 +73,10 @@ class _Grower:
             return f"a{number}"
         if schema.get("type") in SMALLEST:
             return SMALLEST[schema["type"]]
-        return {name: self.smallest(schema["properties"][name], number) for name in schema.get("required", ())}
+        return {
+            name: self.smallest(schema["properties"][name], number)
+            for name in schema.get("required", ())
+        }
 
     def growths(self, schema):
         schema = self._resolved(schema)
@@ -93,9 +99,16 @@ class _Grower:
 
     def _model(self, schema):
         base = self.smallest(schema)
-        found = [Growth("unknown fields", lambda: base | dict.fromkeys(map(str, range(limits.VALUES - 99)), 1))]
+        found = [
+            Growth(
+                "unknown fields",
+                lambda: base | dict.fromkeys(map(str, range(limits.VALUES - 99)), 1),
+            )
+        ]
         for name, field in schema["properties"].items():
-            found += _inside(name, lambda value, name=name: base | {name: value}, self.growths(field))
+            found += _inside(
+                name, lambda value, name=name: base | {name: value}, self.growths(field)
+            )
         return found
 
     def _list(self, schema):
@@ -104,7 +117,10 @@ class _Grower:
         def valid(count):
             return [self.smallest(item, number) for number in range(count)]
 
-        found = [Growth("full", partial(valid, most)), Growth("one too many", partial(valid, most + 1), True)]
+        found = [
+            Growth("full", partial(valid, most)),
+            Growth("one too many", partial(valid, most + 1), True),
+        ]
         for count in (most, limits.VALUES // 2 - 99, BODY_BYTES // 4):
             found.append(Growth(f"{count} bad items", lambda count=count: [[]] * count, count > 0))
         return found + _inside("0", lambda value: [value], self.growths(item))
@@ -123,7 +139,9 @@ class _Grower:
             Growth("long key", lambda: {"1" * (BODY_BYTES - 999): self.smallest(item)}),
         ]
         if most:
-            found.append(Growth("one too many", partial(filled, most + 1, self.smallest(item)), True))
+            found.append(
+                Growth("one too many", partial(filled, most + 1, self.smallest(item)), True)
+            )
         return found + _inside("0", lambda value: {"0": value}, self.growths(item))
 
     def _string(self, schema):
@@ -138,18 +156,32 @@ class _Grower:
             found.append(Growth("one too long", partial(text, alphabet, most + 1), True))
         else:
             found = [Growth("long", partial(text, alphabet, int(10 ** self._rng.uniform(3, 6.3))))]
-        found.append(Growth("fills the body", partial(text, alphabet, (BODY_BYTES - 999) // widest * len(alphabet))))
+        found.append(
+            Growth(
+                "fills the body",
+                partial(text, alphabet, (BODY_BYTES - 999) // widest * len(alphabet)),
+            )
+        )
         if "contentMediaType" in schema:
-            found += [Growth(g.label, lambda g=g: _encoded(g.make()).decode(), g.must_fail) for g in self._anything()]
+            found += [
+                Growth(g.label, lambda g=g: _encoded(g.make()).decode(), g.must_fail)
+                for g in self._anything()
+            ]
         return found
 
     def _number(self, schema):
-        found = [Growth(f"{number:.3g}"[:9], lambda number=number: number) for number in HUGE_NUMBERS[:3]]
+        found = [
+            Growth(f"{number:.3g}"[:9], lambda number=number: number) for number in HUGE_NUMBERS[:3]
+        ]
         found.append(Growth("huge", partial(self._rng.choice, HUGE_NUMBERS)))
         for bound, step in (("maximum", 1), ("minimum", -1)):
             if bound in schema:
                 found.append(Growth(bound, lambda bound=bound: schema[bound]))
-                found.append(Growth(f"past the {bound}", lambda value=schema[bound] + 4096 * step: value, True))
+                found.append(
+                    Growth(
+                        f"past the {bound}", lambda value=schema[bound] + 4096 * step: value, True
+                    )
+                )
         return found
 
     def _anything(self):

@@ -7,8 +7,8 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from grammars.engines.sketch import Sketch, SketchKind
-from grammars.vocabulary import Vocabulary
+from castwell.grammars.engines.sketch import Sketch, SketchKind
+from castwell.grammars.vocabulary import Vocabulary
 
 EngineName = Literal["llguidance", "xgrammar", "outlines-core"]
 
@@ -44,5 +44,7 @@ class Engine(Protocol):
 
 
 def load_engine(name: EngineName, vocabulary: Vocabulary) -> Engine:
-    engine: Engine = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").Engine(vocabulary)
+    engine: Engine = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").Engine(
+        vocabulary
+    )
     return engine

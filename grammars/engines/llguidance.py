@@ -7,12 +7,14 @@ import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
-from grammars import chars
-from grammars.engines.sketch import Sketch, spell, spell_regex
-from grammars.expr import ROOT, Call, Chars, Expr, Lexeme, Text, seq
-from grammars.vocabulary import Vocabulary
+from castwell.grammars.automata import chars
+from castwell.grammars.automata.expr import ROOT, Call, Chars, Expr, Lexeme, Text, seq
+from castwell.grammars.engines.sketch import Sketch, spell, spell_regex
+from castwell.grammars.vocabulary import Vocabulary
 
-_LIMITS = LLParserLimits(max_lexer_states=10_000, precompute_large_lexemes=False, verbose_errors=False)
+_LIMITS = LLParserLimits(
+    max_lexer_states=10_000, precompute_large_lexemes=False, verbose_errors=False
+)
 _MOST_PARTS = 100_000
 
 
@@ -35,7 +37,10 @@ class Engine:
         return sketch.size() <= _MOST_PARTS
 
     def compile(self, sketch: Sketch) -> bytes:
-        names = {name: "start" if name == ROOT else f"r{index}" for index, name in enumerate(sketch.rules)}
+        names = {
+            name: "start" if name == ROOT else f"r{index}"
+            for index, name in enumerate(sketch.rules)
+        }
         terminals: dict[Expr, str] = {}
 
         def leaf(expr: Expr) -> str | None:
@@ -47,7 +52,9 @@ class Engine:
             # unless every terminal is one character.
             if sketch.kind == "recursive" and isinstance(expr, Text):
                 return spell(seq(*(Chars(chars.of(character)) for character in expr.text)), leaf)
-            if isinstance(expr, Text | Chars) or (sketch.kind != "recursive" and isinstance(expr, Lexeme)):
+            if isinstance(expr, Text | Chars) or (
+                sketch.kind != "recursive" and isinstance(expr, Lexeme)
+            ):
                 return terminals.setdefault(expr, f"T{len(terminals)}")
             return None
 

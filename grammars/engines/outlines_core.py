@@ -7,11 +7,11 @@ import numpy as np
 import outlines_core
 from numpy.typing import NDArray
 
-from grammars import chars
-from grammars.engines import LOOK_AHEAD
-from grammars.engines.sketch import Sketch, spell_regex
-from grammars.expr import ANY_TEXT, Chars, Expr, Repeat, Text, walk
-from grammars.vocabulary import Vocabulary
+from castwell.grammars.automata import chars
+from castwell.grammars.automata.expr import ANY_TEXT, Chars, Expr, Repeat, Text, walk
+from castwell.grammars.engines import LOOK_AHEAD
+from castwell.grammars.engines.sketch import Sketch, spell_regex
+from castwell.grammars.vocabulary import Vocabulary
 
 # Its time and memory go by the states in which most tokens are allowed, and far less by the others.
 _WIDE_STATE_COST = 250
@@ -31,7 +31,9 @@ class Engine:
     def compile(self, sketch: Sketch) -> bytes:
         # Without the anchor it stops at the first alternative that matches, and refuses "12" under "1|12".
         # It cannot compile an anchor that the empty text reaches, so every text gets a letter in front.
-        return pickle.dumps(outlines_core.Index(f"a(?:{spell_regex(sketch.inlined())})$", self._vocabulary))
+        return pickle.dumps(
+            outlines_core.Index(f"a(?:{spell_regex(sketch.inlined())})$", self._vocabulary)
+        )
 
     def load(self, compiled: bytes) -> Callable[[], "_Matcher"]:
         index = pickle.loads(compiled)  # noqa: S301 (made by `compile`)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal
 
-from grammars import chars
-from grammars.expr import (
+from castwell.grammars.automata import chars
+from castwell.grammars.automata.expr import (
     ANY_TEXT,
     EMPTY,
     ROOT,
@@ -62,7 +62,11 @@ class Sketch:
         return cls("regular", {ROOT: Lexeme(cls("recursive", used).inlined())})
 
     def size(self) -> int:
-        return sum(len(p.text) if isinstance(p, Text) else 1 for body in self.rules.values() for p in walk(body))
+        return sum(
+            len(p.text) if isinstance(p, Text) else 1
+            for body in self.rules.values()
+            for p in walk(body)
+        )
 
     def inlined(self, most_parts: int = _MOST_INLINED) -> Expr:
         """Return one regular expression, with any text allowed where a rule recurs or too many parts are used."""
@@ -98,7 +102,11 @@ def _loosened(expr: Expr, repeats: int) -> Expr:
 
 
 def spell_range(ranges: chars.Ranges) -> str:
-    return "[" + "".join(_escaped(low) + f"-{_escaped(high)}" * (low < high) for low, high in ranges) + "]"
+    return (
+        "["
+        + "".join(_escaped(low) + f"-{_escaped(high)}" * (low < high) for low, high in ranges)
+        + "]"
+    )
 
 
 def spell_text(text: str) -> str:
@@ -118,7 +126,11 @@ def spell(expr: Expr, leaf: Callable[[Expr], str | None], joiner: str = " ") -> 
         return spelled
     match expr:
         case Seq(parts):
-            return joiner.join(spell(part, leaf, joiner) for part in parts) if parts else spell(Text(""), leaf)
+            return (
+                joiner.join(spell(part, leaf, joiner) for part in parts)
+                if parts
+                else spell(Text(""), leaf)
+            )
         case Alt(parts):
             return "(" + "|".join(spell(part, leaf, joiner) for part in parts) + ")"
         case Repeat(body, least, most):
@@ -135,6 +147,8 @@ def spell_regex(expr: Expr) -> str:
     def leaf(part: Expr) -> str | None:
         if isinstance(part, Text):
             return spell_text(part.text)
-        return (spell_range(part.ranges) if part.ranges else "") if isinstance(part, Chars) else None
+        return (
+            (spell_range(part.ranges) if part.ranges else "") if isinstance(part, Chars) else None
+        )
 
     return spell(expr, leaf, joiner="")

@@ -6,16 +6,18 @@ import numpy as np
 import xgrammar
 from numpy.typing import NDArray
 
-from grammars.engines.sketch import Sketch, spell, spell_range, spell_text
-from grammars.expr import ROOT, Call, Chars, Expr, Text
-from grammars.vocabulary import Vocabulary
+from castwell.grammars.automata.expr import ROOT, Call, Chars, Expr, Text
+from castwell.grammars.engines.sketch import Sketch, spell, spell_range, spell_text
+from castwell.grammars.vocabulary import Vocabulary
 
 _MOST_PARTS = 5_000
 
 
 class Engine:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._tokens = xgrammar.TokenizerInfo(vocabulary.tokens, stop_token_ids=list(vocabulary.ends))
+        self._tokens = xgrammar.TokenizerInfo(
+            vocabulary.tokens, stop_token_ids=list(vocabulary.ends)
+        )
         self._compiler = xgrammar.GrammarCompiler(self._tokens, max_threads=1, cache_enabled=False)
 
     def suits(self, sketch: Sketch) -> bool:
@@ -31,7 +33,9 @@ class Engine:
                 return f'"{spell_text(expr.text)}"'
             return names[expr.rule] if isinstance(expr, Call) else None
 
-        grammar = "\n".join(f"{names[name]} ::= {spell(body, leaf)}" for name, body in sketch.rules.items())
+        grammar = "\n".join(
+            f"{names[name]} ::= {spell(body, leaf)}" for name, body in sketch.rules.items()
+        )
         grammar += f"\nroot ::= {names[ROOT]}"  # it leaves tokens out of its masks if a rule calls the root
         return str(self._compiler.compile_grammar(grammar).serialize_json()).encode()
 

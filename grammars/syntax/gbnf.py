@@ -3,15 +3,30 @@
 import re
 from typing import NoReturn
 
-from grammars import chars, limits
-from grammars.constraint import ConstraintError, TooComplexError
-from grammars.expr import ANY_CHAR, ROOT, Call, Chars, Expr, Grammar, Repeat, Rules, Text, alt, seq
+from castwell.grammars import limits
+from castwell.grammars.automata import chars
+from castwell.grammars.automata.expr import (
+    ANY_CHAR,
+    ROOT,
+    Call,
+    Chars,
+    Expr,
+    Grammar,
+    Repeat,
+    Rules,
+    Text,
+    alt,
+    seq,
+)
+from castwell.grammars.constraint import ConstraintError, TooComplexError
 
 _BLANK = re.compile(r"(?:\s|#[^\n]*)*+")
 _NAME = re.compile(r"[\w-]+")
 _HEAD = re.compile(r"([\w-]++)\s*::=")
 _COUNT = re.compile(r"[*+?]|\{\s*(\d{0,9})\s*(,?)\s*(\d{0,9})\s*\}")
-_CHARACTER = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|([^xuU]))|([^\\])")
+_CHARACTER = re.compile(
+    r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|([^xuU]))|([^\\])"
+)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "v": "\v", "b": "\b", "a": "\a", "0": "\0"}
 
 
@@ -57,12 +72,18 @@ class _Parser:
         return self._source[self._at : self._at + 1]
 
     def _fail(self, cause: str, position: int | None = None) -> NoReturn:
-        *earlier_lines, line = self._source[: self._at if position is None else position].split("\n")
-        raise ConstraintError(f"invalid grammar at line {len(earlier_lines) + 1}, column {len(line) + 1}: {cause}")
+        *earlier_lines, line = self._source[: self._at if position is None else position].split(
+            "\n"
+        )
+        raise ConstraintError(
+            f"invalid grammar at line {len(earlier_lines) + 1}, column {len(line) + 1}: {cause}"
+        )
 
     def _alternatives(self, depth: int) -> Expr:
         if depth > limits.NESTING:
-            raise TooComplexError(f"the grammar's groups are nested more than {limits.NESTING} deep")
+            raise TooComplexError(
+                f"the grammar's groups are nested more than {limits.NESTING} deep"
+            )
         options: list[list[Expr]] = [[]]
         while self._next() not in ("", ")", ";") and not self.peek(_HEAD):
             if self._next() == "|":

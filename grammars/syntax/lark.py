@@ -6,13 +6,23 @@ from lark.exceptions import LarkError
 from lark.lexer import PatternStr, TerminalDef
 from lark.load_grammar import load_grammar, stdlib_loader
 
-from grammars.constraint import ConstraintError, UnsatisfiableError
-from grammars.context_free import never_ending
-from grammars.expr import ROOT, Call, Expr, Grammar, Lexeme, Repeat, Rules, Text, alt, seq
-from grammars.syntax.regex import parse_python_regex, parse_regex
-from grammars.terminals.contexts import in_context
-from grammars.terminals.productions import Body, Productions, deriving
-from grammars.terminals.scanner import Scanner, scan_pattern, scan_text
+from castwell.grammars.automata.expr import (
+    ROOT,
+    Call,
+    Expr,
+    Grammar,
+    Lexeme,
+    Repeat,
+    Rules,
+    Text,
+    alt,
+    seq,
+)
+from castwell.grammars.constraint import ConstraintError, UnsatisfiableError, never_ending
+from castwell.grammars.syntax.regex import parse_python_regex, parse_regex
+from castwell.grammars.syntax.terminals.contexts import in_context
+from castwell.grammars.syntax.terminals.productions import Body, Productions, deriving
+from castwell.grammars.syntax.terminals.scanner import Scanner, scan_pattern, scan_text
 
 _Terminals = dict[str, TerminalDef]
 
@@ -138,5 +148,7 @@ def _import_library(base_path: object, path: str) -> tuple[object, str]:
     """Lark would otherwise look for the import among the server's files."""
     name = ".".join(PurePath(path).with_suffix("").parts)
     if name not in _LIBRARIES:
-        raise ConstraintError(f"invalid Lark grammar: cannot import `{name}`, only {' and '.join(_LIBRARIES)}")
+        raise ConstraintError(
+            f"invalid Lark grammar: cannot import `{name}`, only {' and '.join(_LIBRARIES)}"
+        )
     return stdlib_loader(None, path)

@@ -13,9 +13,20 @@ from typing import Any
 
 import regex
 
-from grammars import chars
-from grammars.constraint import ConstraintError
-from grammars.expr import END, START, Alt, Chars, Expr, Look, Repeat, alt, optional, seq
+from castwell.grammars.automata import chars
+from castwell.grammars.automata.expr import (
+    END,
+    START,
+    Alt,
+    Chars,
+    Expr,
+    Look,
+    Repeat,
+    alt,
+    optional,
+    seq,
+)
+from castwell.grammars.constraint import ConstraintError
 
 _AGREED = {"DIGIT": r"[0-9]", "WORD": r"[0-9A-Za-z_]", "SPACE": r"[ \t-\r]"}
 _DISPUTED = {"DIGIT": r"\d", "WORD": r"[\w\p{N}]", "SPACE": r"[\s\x1c-\x1f\ufeff]"}
@@ -27,7 +38,9 @@ _UNSUPPORTED = {
     "ATOMIC_GROUP": "an atomic group",
     "POSSESSIVE_REPEAT": "a possessive quantifier",
 }
-_PIECE = re.compile(r"\\[pP](?:\{[^}]*\}|[A-Z])|\\u\{[0-9a-fA-F]+\}|\\c[A-Za-z]|\\.|\(\?<(?![=!])|\[\^?\]?|.", re.S)
+_PIECE = re.compile(
+    r"\\[pP](?:\{[^}]*\}|[A-Z])|\\u\{[0-9a-fA-F]+\}|\\c[A-Za-z]|\\.|\(\?<(?![=!])|\[\^?\]?|.", re.S
+)
 
 
 def parse_regex(pattern: str, *, ecma: bool = False, surely: bool = True) -> Expr:
@@ -45,7 +58,9 @@ def parse_python_regex(pattern: str) -> Expr:
 def _parse(pattern: str, ecma: bool) -> Any:
     spelled, origins = _in_python_spelling(pattern, ecma)
     try:
-        with warnings.catch_warnings(action="ignore"):  # about sets that a later Python may read differently
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # about sets that a later Python may read differently
             return _parser.parse(spelled)
     except re.error as error:
         position = origins[min(error.pos or 0, len(origins) - 1)]
@@ -63,7 +78,11 @@ def _in_python_spelling(pattern: str, ecma: bool) -> tuple[str, list[int]]:
         piece = match[0]
         if piece[0] == "[" and not in_set:
             in_set = not (ecma and piece[-1] == "]")
-            piece = piece if in_set else {"[]": r"[^\x00-\U0010ffff]", "[^]": r"[\x00-\U0010ffff]"}[piece]
+            piece = (
+                piece
+                if in_set
+                else {"[]": r"[^\x00-\U0010ffff]", "[^]": r"[\x00-\U0010ffff]"}[piece]
+            )
         elif piece[0] != "\\" and piece[-1] == "]":
             in_set = False
         elif piece == "(?<" and not in_set:
@@ -72,7 +91,9 @@ def _in_python_spelling(pattern: str, ecma: bool) -> tuple[str, list[int]]:
             try:
                 piece = _spell(_matching(piece)) if in_set else f"[{_spell(_matching(piece))}]"
             except regex.error:
-                raise ConstraintError(f"invalid regex at position {match.start()}: unknown property {piece}") from None
+                raise ConstraintError(
+                    f"invalid regex at position {match.start()}: unknown property {piece}"
+                ) from None
         elif piece.startswith(r"\u{"):
             piece = rf"\U{piece[3:-1]:0>8}"
         elif piece.startswith(r"\c") and len(piece) > 2:
@@ -96,7 +117,9 @@ def _all_characters() -> str:
 @lru_cache(maxsize=256)
 def _matching(character_class: str, last: int = chars.LAST) -> chars.Ranges:
     alphabet = _all_characters() if last == chars.LAST else "".join(map(chr, range(last + 1)))
-    return tuple((run.start(), run.end() - 1) for run in regex.finditer(f"{character_class}+", alphabet))
+    return tuple(
+        (run.start(), run.end() - 1) for run in regex.finditer(f"{character_class}+", alphabet)
+    )
 
 
 @cache
@@ -115,7 +138,10 @@ def _in_any_case(ranges: chars.Ranges, surely: bool, ascii_only: bool) -> chars.
     if not ranges:
         return ranges
     pattern = f"(?i{'a' * ascii_only})[{_spell(ranges)}]"
-    found, also_found = set(re.findall(pattern, _cased_characters())), set(regex.findall(pattern, _cased_characters()))
+    found, also_found = (
+        set(re.findall(pattern, _cased_characters())),
+        set(regex.findall(pattern, _cased_characters())),
+    )
     # Such twins as the Kelvin sign for "k" are not what anyone means by ignoring case.
     plain = {twin for twin in found & also_found if twin.swapcase().swapcase() == twin}
     return chars.union(ranges + chars.of(plain if surely else found | also_found))
@@ -158,7 +184,13 @@ class _Dialect:
                 negated = members[0][0] == "NEGATE"
                 return self._set(members[negated:], negated)
             case "ANY":
-                line_ends = "" if self.flags & re.S else "\n\r\u2028\u2029" if self.ecma and self.surely else "\n"
+                line_ends = (
+                    ""
+                    if self.flags & re.S
+                    else "\n\r\u2028\u2029"
+                    if self.ecma and self.surely
+                    else "\n"
+                )
                 return Chars(chars.invert(chars.of(line_ends)))
             case "BRANCH":
                 return alt(*map(self.sequence, argument[1]))
@@ -174,22 +206,35 @@ class _Dialect:
                 return Repeat(self.sequence(body), least, most, lazy=operation == "MIN_REPEAT")
             case "ASSERT" | "ASSERT_NOT":
                 positive = operation == "ASSERT"
-                return Look((self if positive else self.opposite).sequence(argument[1]), positive, argument[0] < 0)
+                return Look(
+                    (self if positive else self.opposite).sequence(argument[1]),
+                    positive,
+                    argument[0] < 0,
+                )
             case "AT":
                 return self._anchor(argument.name)
             case "FAILURE":
                 return Alt(())
-        raise ConstraintError(f"the regex has {_UNSUPPORTED[operation]}, which cannot be enforced while decoding")
+        raise ConstraintError(
+            f"the regex has {_UNSUPPORTED[operation]}, which cannot be enforced while decoding"
+        )
 
     def _set(self, members: list[tuple[str, Any]], negated: bool) -> Chars:
         if negated:
             return Chars(chars.invert(self.opposite._set(members, negated=False).ranges))
         listed = chars.union(
-            value if kind == "RANGE" else (value, value) for kind, value in members if kind != "CATEGORY"
+            value if kind == "RANGE" else (value, value)
+            for kind, value in members
+            if kind != "CATEGORY"
         )
         if self.flags & re.I:
             listed = self._ignoring_case(listed, members)
-        classes = (span for kind, value in members if kind == "CATEGORY" for span in self._class(value.name))
+        classes = (
+            span
+            for kind, value in members
+            if kind == "CATEGORY"
+            for span in self._class(value.name)
+        )
         return Chars(chars.intersect(chars.union((*listed, *classes)), chars.EVERY))
 
     def _ignoring_case(self, listed: chars.Ranges, members: list[tuple[str, Any]]) -> chars.Ranges:
@@ -202,7 +247,11 @@ class _Dialect:
         return self._named_class(name)
 
     def _named_class(self, name: str) -> chars.Ranges:
-        return _matching(_AGREED[name], 0x7F) if self.surely or self.flags & re.A else _matching(_DISPUTED[name])
+        return (
+            _matching(_AGREED[name], 0x7F)
+            if self.surely or self.flags & re.A
+            else _matching(_DISPUTED[name])
+        )
 
     def _anchor(self, anchor: str) -> Expr:
         multiline = self.flags & re.M
@@ -218,11 +267,16 @@ class _Dialect:
             case "AT_END" | "AT_END_STRING":
                 return END
         word, maybe_word = Chars(self._class("WORD")), Chars(self.opposite._class("WORD"))
-        after_word, after_other = Look(word, behind=True), Look(maybe_word, positive=False, behind=True)
+        after_word, after_other = (
+            Look(word, behind=True),
+            Look(maybe_word, positive=False, behind=True),
+        )
         before_word, before_other = Look(word), Look(maybe_word, positive=False)
         if anchor == "AT_BOUNDARY":
             return alt(seq(after_word, before_other), seq(after_other, before_word))
-        not_empty = alt(replace(START, positive=True), replace(END, positive=True))  # `re` finds no \B in ""
+        not_empty = alt(
+            replace(START, positive=True), replace(END, positive=True)
+        )  # `re` finds no \B in ""
         return alt(seq(after_word, before_word), seq(after_other, before_other, not_empty))
 
 

@@ -11,7 +11,7 @@ from ray.cluster_utils import Cluster
 from ray.serve.config import RequestRouterConfig
 from ray.serve.schema import ServeDeploySchema
 
-from app.ray_serve import deployment
+from castwell.app.ray_serve import deployment
 from tests.support import ADA, ENDLESS, Server, wait_until
 
 config = yaml.safe_load(Path("docker/ray-serve.yaml").read_text())
@@ -21,11 +21,16 @@ cluster = Cluster()
 try:
     for _ in range(2):
         cluster.add_node(
-            num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=100 << 20
+            num_cpus=1,
+            node_ip_address="127.0.0.1",
+            include_dashboard=False,
+            object_store_memory=100 << 20,
         )
     ray.init(cluster.address, _node_ip_address="127.0.0.1")
     http_options = {"host": "127.0.0.1", "port": int(sys.argv[1]), "request_timeout_s": 45}
-    serve.start(http_options=http_options, proxy_location="HeadOnly", controller_options=controller_options)
+    serve.start(
+        http_options=http_options, proxy_location="HeadOnly", controller_options=controller_options
+    )
     scaled_down = deployment.options(
         autoscaling_config=shipped["autoscaling_config"] | {"min_replicas": 2, "max_replicas": 2},
         request_router_config=RequestRouterConfig(**shipped["request_router_config"]),
@@ -46,7 +51,9 @@ try:
     assert all([ask(0).json()["usage"]["cached_tokens"] for _ in range(6)][1:])
     assert [name for name, _ in server.events(**ADA)][-1] == "done"
     session = {"x-session-id": "leaves"}
-    with server.stream("POST", "/generate/regex", json=ENDLESS | {"stream": True}, headers=session) as stream:
+    with server.stream(
+        "POST", "/generate/regex", json=ENDLESS | {"stream": True}, headers=session
+    ) as stream:
         next(lines := stream.iter_lines())
         wait_until(lambda: server.get("/health", headers=session).json()["running"])
     wait_until(lambda: not server.get("/health", headers=session).json()["running"], 10)

@@ -6,9 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support import MODEL
-
-ROOT = Path(__file__).parents[2]
+from tests.support import MODEL, ROOT
 
 
 def test_replicas_stream_keep_sessions_together_and_survive_a_kill(tmp_path):
@@ -26,5 +24,7 @@ def test_replicas_stream_keep_sessions_together_and_survive_a_kill(tmp_path):
         "CASTWELL_THREADS": "1",
     }
     command = [sys.executable, "-m", "tests.app.ray_cluster", str(port)]
-    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False
+    )
     assert "survived" in result.stdout, result.stderr[-4000:]

@@ -3,7 +3,7 @@
 import itertools
 import json
 
-from grammars.search import Fuel, endings
+from castwell.grammars.search import Fuel, endings
 
 KEYS = ["a", "b", "ab"]
 SCALARS = [None, True, False, 0, 1, 2, 6, -3, 0.5, 2.5, "", "a", "ab", "b1", "aaa", 'q"\n', "é"]
@@ -47,13 +47,20 @@ def schema(rng, depth=3, inside=False):
         "uniqueItems": lambda: True,
         "dependentRequired": lambda: {rng.choice(KEYS): some_keys()},
         **dict.fromkeys(
-            ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], lambda: rng.choice([-3, 0.5, 2])
+            ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"],
+            lambda: rng.choice([-3, 0.5, 2]),
         ),
-        **{f"{end}{noun}": small for end in ("min", "max") for noun in ("Length", "Items", "Properties", "Contains")},
+        **{
+            f"{end}{noun}": small
+            for end in ("min", "max")
+            for noun in ("Length", "Items", "Properties", "Contains")
+        },
         **({"$ref": lambda: "#"} if inside else {}),
     }
     nested = {
-        **dict.fromkeys(["allOf", "anyOf", "oneOf"], lambda: [same() for _ in range(rng.randint(1, 3))]),
+        **dict.fromkeys(
+            ["allOf", "anyOf", "oneOf"], lambda: [same() for _ in range(rng.randint(1, 3))]
+        ),
         **dict.fromkeys(["not", "if", "then", "else"], same),
         **dict.fromkeys(["items", "contains", "additionalProperties", "propertyNames"], inner),
         **dict.fromkeys(["unevaluatedItems", "unevaluatedProperties"], inner),
@@ -63,8 +70,12 @@ def schema(rng, depth=3, inside=False):
         "dependentSchemas": lambda: {rng.choice(KEYS): same()},
     }
     makers = plain | nested if depth else plain
-    keywords = rng.sample([*makers, *(list(nested) if depth else []), "type", "type"], rng.randint(1, 3))
-    return {keyword: makers[keyword]() for keyword in keywords + ["then", "else"] * ("if" in keywords)}
+    keywords = rng.sample(
+        [*makers, *(list(nested) if depth else []), "type", "type"], rng.randint(1, 3)
+    )
+    return {
+        keyword: makers[keyword]() for keyword in keywords + ["then", "else"] * ("if" in keywords)
+    }
 
 
 def spellings(data):
@@ -83,20 +94,45 @@ def spellings(data):
 
 def regex(rng, depth=3):
     if depth == 0:
-        return rng.choice(["a", "b", "A", ".", "[ab]", "[^a]", r"\w", r"\W", r"\s", "é", r"\n", "^", "$", r"\b", r"\B"])
+        return rng.choice(
+            [
+                "a",
+                "b",
+                "A",
+                ".",
+                "[ab]",
+                "[^a]",
+                r"\w",
+                r"\W",
+                r"\s",
+                "é",
+                r"\n",
+                "^",
+                "$",
+                r"\b",
+                r"\B",
+            ]
+        )
     one, other = regex(rng, depth - 1), regex(rng, rng.randrange(depth))
     count = rng.choice(["*", "+", "?", "{2}", "{1,2}", "{2,}", "*?", "+?"])
     behind = rng.choice(["a", "[ab]b", r"\w"])
-    looks = [f"(?={one}){other}", f"(?!{one}){other}", f"{one}(?<={behind})", f"{one}(?<!{behind}){other}"]
+    looks = [
+        f"(?={one}){other}",
+        f"(?!{one}){other}",
+        f"{one}(?<={behind})",
+        f"{one}(?<!{behind}){other}",
+    ]
     flagged = f"(?{rng.choice('ism')}:{one})"
     return rng.choice(
-        [one + other] * 3 + [f"(?:{one}|{other})", f"(?:{one}){count}"] * 2 + [rng.choice(looks), flagged]
+        [one + other] * 3
+        + [f"(?:{one}|{other})", f"(?:{one}){count}"] * 2
+        + [rng.choice(looks), flagged]
     )
 
 
 def accepts(form, text):
     end = form.start().advance(text.encode())
-    return end is not None and end.complete
+    return end is not None and end.is_accepting
 
 
 def wander(form, rng, steps):
@@ -105,7 +141,9 @@ def wander(form, rng, steps):
     alphabet = list(b'{}[]",:ab01.-e \\u' * 6 + bytes(range(256)))
     for _ in range(steps):
         rng.shuffle(alphabet)
-        if not (step := next(((b, c) for b in alphabet if (c := cursor.advance(bytes([b])))), None)):
+        if not (
+            step := next(((b, c) for b in alphabet if (c := cursor.advance(bytes([b])))), None)
+        ):
             break
         cursor, text = step[1], text + bytes([step[0]])
     ending = next(endings(cursor, Fuel(2000)), None)
@@ -114,5 +152,5 @@ def wander(form, rng, steps):
         return None
     end = cursor.advance(ending)
     assert end is not None, (text, ending)
-    assert end.complete, (text, ending)
+    assert end.is_accepting, (text, ending)
     return (text + ending).decode()

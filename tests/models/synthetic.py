@@ -5,15 +5,15 @@ from functools import cache, partial
 
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
-from grammars.compiler import Compiler
-from grammars.engines import load_engine
-from grammars.guide import Guide
-from models.generation import Generation
-from models.messages import Generate, Sampling
-from models.pages import PagePool
-from models.sampling import Sampler
-from models.scheduler import Scheduler
-from models.stepper import Stepper
+from castwell.grammars.compile.compiler import Compiler
+from castwell.grammars.decoding.guide import Guide
+from castwell.grammars.engines import load_engine
+from castwell.models.engine.kv_cache import PagePool
+from castwell.models.engine.scheduler import Scheduler
+from castwell.models.engine.sequence import Generation
+from castwell.models.engine.step_loop import Stepper
+from castwell.models.protocol import Generate, Sampling
+from castwell.models.sampling.sampler import Sampler
 
 SPECIAL = ["<unk>", "<s>", "</s>"]
 
@@ -21,11 +21,26 @@ SPECIAL = ["<unk>", "<s>", "</s>"]
 def byte_level_tokenizer(size):
     """Every byte, some JSON, and then made-up words."""
     letters = "etaoinshrdlucmfwypvbgk"
-    words = ("".join(word) for length in (2, 3, 4) for word in itertools.product(letters, repeat=length))
-    pieces = [*SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet()), '{"', '":', '",', '"}', 'Ġ"', "true", "null"]
+    words = (
+        "".join(word) for length in (2, 3, 4) for word in itertools.product(letters, repeat=length)
+    )
+    pieces = [
+        *SPECIAL,
+        *sorted(pre_tokenizers.ByteLevel.alphabet()),
+        '{"',
+        '":',
+        '",',
+        '"}',
+        'Ġ"',
+        "true",
+        "null",
+    ]
     pieces = list(dict.fromkeys(itertools.chain(pieces, itertools.islice(words, size))))[:size]
     tokenizer = Tokenizer(models.BPE({piece: token for token, piece in enumerate(pieces)}, []))
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    tokenizer.pre_tokenizer, tokenizer.decoder = (
+        pre_tokenizers.ByteLevel(add_prefix_space=False),
+        decoders.ByteLevel(),
+    )
     tokenizer.add_special_tokens(SPECIAL)
     return tokenizer
 
@@ -34,9 +49,18 @@ def sentencepiece_tokenizer():
     """Laid out as Llama 2's is."""
     pieces = [*SPECIAL, *(f"<0x{byte:02X}>" for byte in range(256)), *'▁ab{}":', "▁a", "▁{", "ab"]
     merges = [("▁", "a"), ("▁", "{"), ("a", "b")]
-    tokenizer = Tokenizer(models.BPE({piece: token for token, piece in enumerate(pieces)}, merges, byte_fallback=True))
-    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
-    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    tokenizer = Tokenizer(
+        models.BPE({piece: token for token, piece in enumerate(pieces)}, merges, byte_fallback=True)
+    )
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    steps = [
+        decoders.Replace("▁", " "),
+        decoders.ByteFallback(),
+        decoders.Fuse(),
+        decoders.Strip(" ", 1, 0),
+    ]
     tokenizer.decoder = decoders.Sequence(steps)
     tokenizer.add_special_tokens(SPECIAL)
     return tokenizer

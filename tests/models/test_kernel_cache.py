@@ -5,11 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from models.jit import KERNEL_SOURCES
+from castwell.models.jit import KERNEL_SOURCES
 
 ROOT = Path(__file__).parents[2]
 SAMPLE = (
-    "import numpy; from models import noise;"
+    "import numpy; from castwell.models.sampling import noise;"
     "print(noise.noisy(numpy.ones(1, 'float32'), numpy.ones(1, 'int64'), 0, 0, 0), noise._add_noise.stats.cache_path)"
 )
 
@@ -20,20 +20,28 @@ def imports(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom):
             for module in (node.module, *(f"{node.module}.{alias.name}" for alias in node.names)):
-                found.add(ROOT / f"{module.replace('.', '/')}.py")
+                found.add(ROOT / f"{module.removeprefix('castwell.').replace('.', '/')}.py")
     return set(filter(Path.exists, found))
 
 
 def test_the_key_covers_every_file_that_a_kernel_can_use():
-    compiled = {path for path in ROOT.glob("models/**/*.py") if re.search(r"@(kernel|subroutine)", path.read_text())}
+    compiled = {
+        path
+        for path in ROOT.glob("models/**/*.py")
+        if re.search(r"@(kernel|subroutine)", path.read_text())
+    }
     used = compiled.union(*map(imports, compiled))
-    assert ROOT / "models/batch.py" in used
-    assert used <= set(KERNEL_SOURCES)
+    assert ROOT / "models/runners/protocol.py" in used
+    assert used <= {path.resolve() for path in KERNEL_SOURCES}
 
 
 def run_with(**variables):
-    environment = {name: value for name, value in os.environ.items() if "CACHE" not in name} | variables
-    return subprocess.run([sys.executable, "-c", SAMPLE], env=environment, capture_output=True, text=True, check=True)
+    environment = {
+        name: value for name, value in os.environ.items() if "CACHE" not in name
+    } | variables
+    return subprocess.run(
+        [sys.executable, "-c", SAMPLE], env=environment, capture_output=True, text=True, check=True
+    )
 
 
 def test_kernels_run_with_no_folder_to_keep_them_in(tmp_path):

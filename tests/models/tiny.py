@@ -22,7 +22,9 @@ _SIZES = {
 
 def tiny_model(family, dtype=torch.float32, **options):
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **_SIZES | options)).eval()
+    model = AutoModelForCausalLM.from_config(
+        AutoConfig.for_model(family, **_SIZES | options)
+    ).eval()
     for parameter in model.parameters():
         if parameter.dim() == 1:  # or every bias would be 0 and every gain 1
             parameter.data += 0.2 * torch.randn_like(parameter)
@@ -31,4 +33,10 @@ def tiny_model(family, dtype=torch.float32, **options):
 
 def stock_logits(model, tokens):
     with torch.inference_mode():
-        return model(torch.tensor([tokens], device=model.device), use_cache=False).logits[0].float().cpu().numpy()
+        return (
+            model(torch.tensor([tokens], device=model.device), use_cache=False)
+            .logits[0]
+            .float()
+            .cpu()
+            .numpy()
+        )

@@ -1,0 +1,1 @@
+"""Litestar routes. They translate between HTTP and the core, and decide nothing about answers."""

@@ -1,0 +1,112 @@
+"""A private copy of the input. A pipe can be read only once, and a file can change under a job."""
+
+import csv
+import hashlib
+import io
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import click
+
+from castwell.app.records import formats
+
+csv.field_size_limit(1 << 30)
+
+
+class Record(NamedTuple):
+    """A row of CSV, with the lines on which it begins and ends, counted from 1."""
+
+    line: int
+    last_line: int
+    cells: list[str]
+
+    def is_empty(self) -> bool:
+        return not any(map(str.strip, self.cells))
+
+
+class Snapshot:
+    """Each read starts again from the top, so only one can be under way at a time."""
+
+    def __init__(self, path: Path, encoding: str) -> None:
+        self.path = path
+        try:
+            "".encode(encoding)
+        except (LookupError, UnicodeError):
+            message = f"{encoding} is not a known text encoding"
+            raise click.BadParameter(message, param_hint="--encoding") from None
+        self._bytes = _copy(path)
+        formats.check_readable(path, self._bytes)
+        self._text = io.TextIOWrapper(self._bytes, encoding=encoding, newline="")
+
+    def close(self) -> None:
+        self._text.close()
+
+    def digest(self, prefix: bytes) -> str:
+        self._bytes.seek(0)
+        return hashlib.file_digest(self._bytes, lambda: hashlib.sha256(prefix)).hexdigest()
+
+    def lines(self) -> Iterator[str]:
+        self._text.seek(0)
+        if first := self._text.readline().removeprefix("\ufeff"):
+            yield first
+        while line := self._text.readline():
+            yield line
+
+    def records(self, separator: str, line: int, strict: bool = True) -> Iterator[Record]:
+        """Read CSV from `line` on, so that a stray quote above it does no harm."""
+        return records(islice(self.lines(), line - 1, None), separator, line, strict)
+
+
+def records(lines: Iterator[str], separator: str, line: int, strict: bool) -> Iterator[Record]:
+    """`line` is the number of the first of `lines`."""
+    lines_above = line - 1
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    try:
+        for cells in reader:
+            last_line = lines_above + reader.line_num
+            yield Record(line, last_line, cells)
+            line = last_line + 1
+    except csv.Error:
+        raise csv.Error(f"line {line}: a quote is not closed at the end of its cell") from None
+
+
+def _copy(path: Path) -> io.BufferedRandom:
+    try:
+        copy = tempfile.TemporaryFile()  # noqa: SIM115 (it has no name, so a kill leaves nothing)
+        try:
+            for block in _blocks(path):
+                copy.write(block)
+            copy.flush()
+        except BaseException:
+            with suppress(OSError):  # closing tries the failed write again
+                copy.close()
+            raise
+    except OSError as error:
+        trouble = f"cannot write a temporary copy of {path}: {error.strerror}"
+        raise click.ClickException(f"{trouble}; set TMPDIR to a folder with room for it") from None
+    return copy
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    try:
+        with path.open("rb") as file:
+            before = _version(file)
+            while block := file.read(1 << 20):
+                yield block
+            if _version(file) != before:
+                raise click.ClickException(f"{path} changed while it was being read")
+    except OSError as error:
+        raise click.ClickException(f"cannot read {path}: {error.strerror}") from None
+
+
+def _version(file: IO[bytes]) -> tuple[int, int] | None:
+    status = os.fstat(file.fileno())
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return status.st_size, status.st_mtime_ns

@@ -1,0 +1,1 @@
+"""Castwell makes a language model answer in a JSON Schema, a regex or a grammar."""

@@ -1,0 +1,3 @@
+from castwell.app.cli.main import main
+
+main()

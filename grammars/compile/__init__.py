@@ -1,0 +1,1 @@
+"""Compiles constraints in sandbox processes, and caches the results."""

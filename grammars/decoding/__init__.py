@@ -1,0 +1,1 @@
+"""Steers one text through its constraint, token by token."""

@@ -1,0 +1,1 @@
+"""Parsed constraints, each with the cursor that follows a text through it."""

@@ -1,0 +1,1 @@
+"""The worker process: preprocessing, the scheduler, the KV cache and the step loop."""

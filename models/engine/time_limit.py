@@ -1,0 +1,43 @@
+"""Stops Python code on the main thread once it has taken too much processor time."""
+
+import signal
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+_T = TypeVar("_T")
+
+_SHORTEST_TIMER = 0.01
+
+
+class TimeLimitExceeded(BaseException):
+    """Like KeyboardInterrupt it comes from nowhere, so no `except Exception` may take it for its own."""
+
+
+class TimeLimit:
+    """There is one timer, so only the latest instance works."""
+
+    def __init__(self) -> None:
+        self._deadline: float | None = None
+        signal.signal(signal.SIGVTALRM, self._on_timer)
+
+    def call(self, seconds: float, function: Callable[[], _T]) -> _T:
+        """The function may be stopped at any statement, so it must leave nothing that is shared half changed."""
+        try:
+            self._deadline = time.thread_time() + seconds
+            signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+            return function()
+        finally:
+            self._deadline = None
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+    def _on_timer(self, *_: object) -> None:
+        if self._deadline is None:
+            return
+        seconds_left = self._deadline - time.thread_time()
+        if seconds_left <= 0:
+            self._deadline = None
+            raise TimeLimitExceeded
+        signal.setitimer(
+            signal.ITIMER_VIRTUAL, max(seconds_left, _SHORTEST_TIMER)
+        )  # it counts other threads too

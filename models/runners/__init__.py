@@ -1,0 +1,1 @@
+"""Runners do the forward pass over a packed batch, and own the KV cache's tensors."""

@@ -1,0 +1,83 @@
+"""Tool calls in a template's own format, which the small model picks up from the turns before."""
+
+import json
+
+import pytest
+
+from tests import templates
+from tests.support import error_of, record, running_server
+
+PAIRS = [
+    ("Rome", "Oslo"),
+    ("Lima", "Cairo"),
+    ("Bern", "Doha"),
+    ("Kyiv", "Suva"),
+    ("Paris", "Tokyo"),
+]
+CITY = record(city={"enum": [city for pair in PAIRS for city in pair]})
+TOOLS = [{"function": {"name": name, "parameters": CITY}} for name in ("weather", "clock")]
+WAYS_TO_ASK = [{}, {"tool_choice": "required"}, {"response_format": {"type": "json_object"}}]
+ISSUE_START = 8  # the special token's id
+
+
+def ask(server, calls_at_once, **fields):
+    messages = []
+    for pair in PAIRS:
+        functions = [
+            {"name": "weather", "arguments": json.dumps({"city": city})}
+            for city in pair[:calls_at_once]
+        ]
+        messages.append({"role": "user", "content": "Weather in {} and {}?".format(*pair)})
+        messages.append(
+            {
+                "role": "assistant",
+                "tool_calls": [{"id": "call_abc", "function": f} for f in functions],
+            }
+        )
+    body = {"messages": messages[:-1], "tools": TOOLS, "temperature": 0, "max_tokens": 200}
+    return server.post("/v1/chat/completions", json=body | fields)
+
+
+def cities(reply):
+    assert reply.status_code == 200, reply.text
+    calls = [call["function"] for call in reply.json()["choices"][0]["message"]["tool_calls"]]
+    assert {call["name"] for call in calls} == {"weather"}
+    return [json.loads(call["arguments"])["city"] for call in calls]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("ONE_BARE_CALL", ["Paris"]), ("LIST_OF_CALLS", ["Paris", "Tokyo"])]
+)
+def test_the_model_calls_as_the_template_writes(name, expected):
+    with running_server("--chat-template", getattr(templates, name)) as server:
+        assert [cities(ask(server, len(expected), **fields)) for fields in WAYS_TO_ASK] == [
+            expected
+        ] * 3
+
+
+@pytest.fixture(scope="module")
+def tagged():
+    with running_server("--chat-template", templates.TAGGED_CALLS) as server:
+        yield server
+
+
+def test_a_special_token_can_begin_a_call(tagged):
+    """The model was not trained to write it, so a bias does."""
+    assert [
+        len(cities(ask(tagged, 2, logit_bias={ISSUE_START: 100}, **fields)))
+        for fields in WAYS_TO_ASK
+    ] == [16] * 3
+    declined = ask(tagged, 2, logit_bias={ISSUE_START: -100}, guided_json=CITY).json()["choices"][
+        0
+    ]["message"]
+    assert ("tool_calls" in declined, list(json.loads(declined["content"]))) == (False, ["city"])
+
+
+def test_a_call_that_the_budget_leaves_out_is_never_dropped_in_silence(tagged):
+    eager = {"tool_choice": "required", "logit_bias": {ISSUE_START: 100}}
+    eager["max_tokens"] = (
+        ask(tagged, 2, **eager, parallel_tool_calls=False).json()["usage"]["completion_tokens"] + 3
+    )
+    closed = ask(tagged, 2, **eager, on_length="close")
+    assert (len(cities(closed)), closed.json()["choices"][0]["finish_reason"]) == (1, "length")
+    assert error_of(ask(tagged, 2, **eager))["param"] == "max_tokens"

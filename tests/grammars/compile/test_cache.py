@@ -1,0 +1,107 @@
+import json
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from castwell.grammars.compile.cache import GrammarCache
+from castwell.grammars.constraint import Constraint, SandboxKilledError, TooComplexError
+from tests.support import stalling_grammar, wait_until
+
+
+@pytest.fixture(scope="module")
+def cache(vocabulary):
+    grammars = GrammarCache(vocabulary, most_bytes=1 << 20)
+    yield grammars
+    grammars.close()
+
+
+def test_simultaneous_requests_share_one_compilation(cache):
+    futures = [cache.get(Constraint("regex", "shared")) for _ in range(8)]
+    assert len({id(future.result().compiled) for future in futures}) == 1
+
+
+def test_the_least_recently_used_make_way(cache):
+    def entry(name):
+        return cache.get(Constraint("regex", name)).result()
+
+    kept, dropped = entry("kept"), entry("dropped")
+    for index in range(10):
+        entry(f"other{index}")
+        assert entry("kept") is kept
+        assert 0 < cache.bytes_used <= 1 << 20
+    assert entry("dropped") is not dropped
+
+
+def test_a_stalled_compilation_is_killed_while_others_go_on(cache):
+    stalling = cache.get(Constraint("grammar", stalling_grammar()))
+    time.sleep(0.1)
+    assert cache.check(cache.get(Constraint("regex", "a+")).result(), ["aa", "b"]).result() == [
+        True,
+        False,
+    ]
+    with pytest.raises(TooComplexError, match="seconds"):
+        stalling.result()
+    assert cache.get(Constraint("regex", "after")).result().compiled.min_tokens == 1
+
+
+def test_a_pattern_that_explodes_runs_out_of_time_or_memory(cache):
+    with pytest.raises(TooComplexError, match=r"3 seconds|256 MiB"):
+        cache.get(Constraint("regex", "(a{1,300}){1,300}")).result()
+
+
+def sandboxes():
+    """Return the fork servers that this process has started, and their children."""
+    living = [child for child in psutil.Process().children() if child.status() != "zombie"]
+    servers = [
+        child for child in living if "castwell.grammars.compile.sandbox_main" in child.cmdline()
+    ]
+    return servers, [sandbox for server in servers for sandbox in server.children()]
+
+
+@pytest.mark.parametrize("victims", [0, 1], ids=["fork server", "sandbox"])
+def test_a_job_whose_process_is_killed_from_outside_runs_again(cache, victims):
+    cache.get(Constraint("regex", f"warm{victims}")).result()
+    compiling = cache.get(Constraint("regex", f"[a-z]{{{20_000 + victims}}}"))
+    time.sleep(0.05)
+    for process in sandboxes()[victims]:
+        process.kill()
+    assert compiling.result().compiled.min_tokens > 1000
+
+
+def test_a_second_kill_is_not_blamed_on_the_constraint(cache):
+    compiling = cache.get(Constraint("grammar", stalling_grammar(1)))
+    while not compiling.done():
+        time.sleep(0.2)
+        for process in sandboxes()[1]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    with pytest.raises(SandboxKilledError):
+        compiling.result()
+
+
+def test_a_compilation_goes_on_until_its_last_caller_leaves(cache):
+    leaving, staying = (cache.get(Constraint("regex", "[a-z]{30000}")) for _ in range(2))
+    assert leaving.cancel()
+    assert staying.result().compiled.min_tokens > 1000
+
+    abandoned = cache.get(Constraint("grammar", stalling_grammar(2)))
+    time.sleep(0.1)
+    assert abandoned.cancel()
+    asked_again = cache.get(Constraint("grammar", stalling_grammar(2)))
+    assert not asked_again.done()
+    asked_again.cancel()
+    wait_until(lambda: not cache._compiling, seconds=2)
+
+
+def test_a_validator_far_larger_than_its_schema_is_counted_and_bounded(cache):
+    def compile_patterns(count):
+        properties = {
+            str(number): {"pattern": rf"^\p{{L}}{{1,40}}{number}$"} for number in range(count)
+        }
+        return cache.get(Constraint("json", json.dumps({"properties": properties}))).result()
+
+    assert compile_patterns(10).compiled.size > 10 << 20
+    with pytest.raises(TooComplexError):
+        compile_patterns(150)

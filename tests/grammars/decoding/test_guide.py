@@ -1,0 +1,213 @@
+"""Closing, bans, rollback and loops, with a scripted or random stand-in for the model's preferences."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+
+from castwell.grammars.constraint import (
+    BudgetTooSmallError,
+    Constraint,
+    DeadEndError,
+    UnsatisfiableError,
+)
+from castwell.grammars.cursor import FreeCursor
+from castwell.grammars.decoding.bans import Bans
+from castwell.grammars.decoding.guide import Guide
+from castwell.grammars.forms.schema.cursor import JsonCursor
+from tests.grammars import samples
+from tests.support import record
+
+STRING = {"type": "string"}
+
+
+def of_schema(schema):
+    return Constraint("json", json.dumps(schema))
+
+
+def decode(guide, preferences):
+    """Run to the end, and check on the way that settled text is never taken back."""
+    settled = b""
+    while not guide.over:
+        if (
+            not any(guide.exhausted or guide.offer(int(token)) for token in preferences(guide))
+            or guide.exhausted
+        ):
+            guide.escape()
+        assert guide.text.startswith(settled)
+        settled = bytes(guide.text[: guide.length_after(guide.settle()[1])])
+    return guide.text.decode()
+
+
+def wanting(text, vocabulary):
+    """Prefers to write `text`, and otherwise likes short tokens."""
+
+    def preferences(guide):
+        if text.encode().startswith(guide.text):
+            yield next(iter(vocabulary.encode(text.encode()[len(guide.text) :])), 2)
+        yield from np.flatnonzero(guide.sieve())[:300]
+
+    return preferences
+
+
+def test_closing_always_ends_in_time(compile_constraint, vocabulary):
+    rng, numbers, closed = random.Random(0), np.random.default_rng(0), 0
+    grammar = Constraint("grammar", 'root ::= "(" root root ")" | [a-zé]+ "!"')
+    for _ in range(100):
+        constraint = rng.choice(
+            [of_schema(samples.schema(rng))] * 3
+            + [Constraint("regex", samples.regex(rng)), grammar]
+        )
+        try:
+            compiled = compile_constraint(constraint)
+        except UnsatisfiableError:
+            continue
+        for spare in (0, 1, 3, 12):
+            guide = Guide(compiled, vocabulary, compiled.min_tokens + spare, closing=True)
+            text = decode(
+                guide, lambda guide: numbers.permutation(np.flatnonzero(guide.mask()))[:200]
+            )
+            assert len(guide.tokens) <= compiled.min_tokens + spare
+            assert compiled.form.fault(text) is None, (constraint, text)
+            closed += guide.cut_short
+    assert closed > 100
+
+
+def test_closing_keeps_what_fits_and_names_what_it_touched(compile_constraint, vocabulary):
+    compiled = compile_constraint(
+        of_schema(record(id={"type": "integer"}, note=STRING, done={"type": "boolean"}))
+    )
+    text = '{"id": 7, "note": "one two three four five six seven eight nine ten eleven twelve", "done": false}'
+    needed = len(vocabulary.encode(text.encode()))
+    roomy = Guide(compiled, vocabulary, needed, closing=True)
+    assert (decode(roomy, wanting(text, vocabulary)), roomy.cut_short, roomy.closed_pointers()) == (
+        text,
+        False,
+        [],
+    )
+    tight = Guide(compiled, vocabulary, needed - 8, closing=True)
+    assert json.loads(decode(tight, wanting(text, vocabulary)))["note"].startswith(
+        "one two three four"
+    )
+    assert (tight.cut_short, tight.closed_pointers()) == (True, ["/note", "/done"])
+
+
+def test_min_tokens_is_no_more_than_the_shortest_text_takes(compile_constraint, vocabulary):
+    compiled = compile_constraint(
+        of_schema(record(title=STRING, tags={"type": "array", "items": STRING, "minItems": 3}))
+    )
+    assert compiled.min_tokens <= len(vocabulary.encode(b'{"title":"","tags":["","",""]}'))
+    with pytest.raises(BudgetTooSmallError, match=f"at least {compiled.min_tokens} tokens"):
+        Guide(compiled, vocabulary, compiled.min_tokens - 1)
+
+
+def test_a_dead_end_is_rolled_back(compile_constraint, vocabulary):
+    schema = {
+        "type": "array",
+        "items": {"enum": ["dark red", "blue"]},
+        "uniqueItems": True,
+        "minItems": 2,
+    }
+    guide = Guide(compile_constraint(of_schema(schema)), vocabulary, 100)
+    assert json.loads(decode(guide, wanting('["dark red", "dark red"]', vocabulary))) == [
+        "dark red",
+        "blue",
+    ]
+
+
+@pytest.mark.parametrize("closing", [False, True])
+def test_a_bad_word_cannot_be_spelled_in_any_way(compile_constraint, vocabulary, closing):
+    compiled = compile_constraint(Constraint("choice", '["a yes", "a long no"]'))
+    guide = Guide(compiled, vocabulary, 3, closing, Bans(["yes"]))
+    assert decode(guide, wanting("a yes", vocabulary)).startswith("a l")
+    with pytest.raises(DeadEndError, match="ban every text"):
+        Guide(compiled, vocabulary, 9, closing, Bans(["yes", "no"]))
+
+
+def test_bans_find_exactly_the_words_that_a_text_completes():
+    rng = random.Random(0)
+    for _ in range(300):
+        words = [
+            "".join(rng.choices("abé", k=rng.randint(2, 6))) for _ in range(rng.randint(1, 12))
+        ]
+        cursor, text = Bans(words).guard(FreeCursor()), b""
+        for _ in range(20):
+            data = "".join(rng.choices("abé", k=rng.randint(1, 3))).encode()
+            following = cursor.advance(data)
+            assert (following is None) == any(word.encode() in text + data for word in words)
+            if following:
+                cursor, text = following, text + data
+
+
+def test_closing_goes_around_banned_tokens(compile_constraint, vocabulary):
+    banned = frozenset(token for token, data in enumerate(vocabulary.tokens) if b"a" in data)
+    guide = Guide(
+        compile_constraint(Constraint("regex", "[a-c]{3}!")),
+        vocabulary,
+        4,
+        True,
+        Bans(tokens=banned),
+    )
+    assert "a" not in decode(guide, lambda _: [])
+    assert guide.cursor.is_accepting
+
+
+@pytest.mark.parametrize(
+    ("closing", "least", "complete"), [(False, 0, False), (True, 0, True), (False, 400, True)]
+)
+def test_a_loop_ends_early_unless_the_schema_asks_for_it(
+    compile_constraint, vocabulary, closing, least, complete
+):
+    schema = {"type": "array", "items": {"type": "integer"}, "minItems": least}
+    guide = Guide(compile_constraint(of_schema(schema)), vocabulary, 8000, closing)
+    decode(guide, wanting(json.dumps([7] * 400), vocabulary))
+    assert (guide.cursor.is_accepting, guide.looping) == (complete, not least)
+    assert least or len(guide.tokens) < 200
+
+
+WIDE = {f"field_{index}": f"value {index}" for index in range(300)}
+
+
+@pytest.mark.parametrize(
+    ("extra", "bad_words", "bytes_per_token"),
+    [({}, ("zebra",), 10), ({"unevaluatedProperties": False}, (), 300)],
+)
+def test_a_token_costs_no_more_in_a_long_document(
+    compile_constraint, vocabulary, monkeypatch, extra, bad_words, bytes_per_token
+):
+    compiled = compile_constraint(of_schema(record(**dict.fromkeys(WIDE, STRING)) | extra))
+    guide, read, advance = (
+        Guide(compiled, vocabulary, 8000, bans=Bans(bad_words)),
+        [],
+        JsonCursor.advance,
+    )
+    monkeypatch.setattr(
+        JsonCursor, "advance", lambda cursor, data: read.append(len(data)) or advance(cursor, data)
+    )
+    held_back = 0
+    for token in vocabulary.encode(json.dumps(WIDE).encode()):
+        assert guide.offer(token)
+        held_back = max(held_back, len(guide.tokens) - guide.settle()[1])
+    assert sum(read) < bytes_per_token * len(guide.tokens)
+    assert held_back < 20
+
+
+@pytest.mark.parametrize(
+    ("items", "make"),
+    [
+        (STRING, "item {}".format),
+        ({"type": "integer"}, int),
+        (record(a=STRING), lambda number: {"a": str(number)}),
+    ],
+)
+def test_a_long_list_of_unique_items_is_not_steered_while_it_fits(
+    compile_constraint, vocabulary, items, make
+):
+    compiled = compile_constraint(
+        of_schema({"type": "array", "items": items, "uniqueItems": True, "minItems": 150})
+    )
+    tokens = vocabulary.encode(json.dumps([make(number) for number in range(150)]).encode())
+    guide = Guide(compiled, vocabulary, len(tokens) + 8, closing=True, bans=Bans(["zebra"]))
+    assert all(map(guide.offer, tokens))
+    assert not guide.cut_short

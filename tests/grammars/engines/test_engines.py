@@ -1,0 +1,113 @@
+"""Each engine does what the table of capabilities says of it."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from castwell.grammars.constraint import Constraint, EngineUnavailableError, UnsatisfiableError
+from castwell.grammars.decoding.guide import Guide
+from castwell.grammars.engines import CAPABILITIES
+from castwell.grammars.vocabulary import Segmenter
+from tests.grammars import samples
+from tests.support import ENGINES, record
+
+OCTET = r"(\d|[1-9]\d|1\d\d|2[0-4]\d|25[0-5])"
+SAMPLES = {
+    "json": [
+        (
+            Constraint("json", json.dumps(record(**{'a"\\/': {"enum": ["é]", 1]}}))),
+            '{"a\\"\\\\/": "é]"}',
+        )
+    ],
+    "regular": [
+        (Constraint("regex", rf"({OCTET}\.){{3}}{OCTET}"), "1.2.3.25"),
+        (Constraint("regex", "(ab)*"), "abab"),
+        (Constraint("choice", '["car", "carpet", "", "/\\"\\n"]'), "carpet"),
+        (Constraint("grammar", "start: A B\nA: /a+/\nB: /ab/"), "aaab"),
+    ],
+    "recursive": [
+        (
+            Constraint(
+                "grammar", 'root ::= root "+" root | "(" root ")" | "ab" | "a" "bc" | [🌑-🌘]'
+            ),
+            "(abc+🌓)+ab",
+        ),
+    ],
+}
+
+
+def follows(compiled, vocabulary, tokens):
+    """Return the most tokens that a mask allowed on the way. None of them may be missing a token of the text."""
+    guide, widest = Guide(compiled, vocabulary, 10_000), 0
+    for token in tokens:
+        mask = guide.mask()
+        assert mask[token], (guide.text, vocabulary.tokens[token])
+        assert guide.offer(token)
+        widest = max(widest, mask.sum())
+    assert guide.cursor.is_accepting
+    return widest
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    ("kind", "constraint", "text"), [(k, *sample) for k in SAMPLES for sample in SAMPLES[k]]
+)
+def test_capabilities(compile_constraint, vocabulary, engine, kind, constraint, text):
+    if engine not in CAPABILITIES[kind]:
+        with pytest.raises(EngineUnavailableError, match="xgrammar"):
+            compile_constraint(constraint, engine)
+        return
+    compiled = compile_constraint(constraint, engine)
+    assert compiled.engine == engine
+    for tokens in (
+        vocabulary.encode(text.encode()),
+        [vocabulary.by_bytes[bytes([b])][0] for b in text.encode()],
+    ):
+        assert follows(compiled, vocabulary, tokens) < 1000
+
+
+@pytest.mark.parametrize(
+    ("engine", "rounds"), [("llguidance", 150), ("xgrammar", 40), ("outlines-core", 8)]
+)
+def test_a_mask_allows_all_that_the_cursor_does(compile_constraint, vocabulary, engine, rounds):
+    rng, followed = random.Random(engine), 0
+    for _ in range(rounds):
+        for constraint in (
+            Constraint("json", json.dumps(samples.schema(rng, 2))),
+            Constraint("regex", samples.regex(rng)),
+        ):
+            try:
+                compiled = compile_constraint(constraint, engine)
+            except UnsatisfiableError:
+                continue
+            text = samples.wander(compiled.form, rng, 12) or ""
+            if tokens := Segmenter(vocabulary).tokens(text.encode()):
+                followed += follows(compiled, vocabulary, tokens) > 0
+    assert followed > rounds
+
+
+@pytest.mark.parametrize(("written", "room"), [("", 3), ("é\\n", 1), ("a🌓c", 0)])
+def test_a_nearly_full_string_masks_the_words_that_overflow_it(
+    compile_constraint, vocabulary, written, room
+):
+    schema = record(
+        a={"anyOf": [{"type": "string", "maxLength": 3}, {"type": "string", "maxLength": 2}]}
+    )
+    guide = Guide(compile_constraint(Constraint("json", json.dumps(schema))), vocabulary, 100)
+    assert all(map(guide.offer, vocabulary.encode(f'{{"a": "{written}'.encode())))
+    mask = guide.mask()
+    assert all(
+        mask[token]
+        for token, data in enumerate(vocabulary.tokens)
+        if data and guide.cursor.advance(data)
+    )
+    words = [data for token, data in enumerate(vocabulary.tokens) if mask[token] and data.isalpha()]
+    assert max(map(len, words), default=0) == room
+
+
+def test_the_manual_shows_the_table():
+    manual = Path(__file__).parents[3].joinpath("docs/constraints.md").read_text(encoding="utf-8")
+    for engines in CAPABILITIES.values():
+        assert f"| {', '.join(engines)} |" in manual

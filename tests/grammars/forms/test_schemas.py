@@ -1,0 +1,171 @@
+"""What single keywords and dialects mean, on documents that engines are known to misjudge."""
+
+import json
+
+import pytest
+
+from castwell.grammars.constraint import ConstraintError, TooComplexError, UnsatisfiableError
+from castwell.grammars.forms.schema.form import JsonForm
+from tests.grammars.samples import accepts
+from tests.support import record
+
+DRAFT4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
+DRAFT7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
+STRING, INTEGER = {"type": "string"}, {"type": "integer"}
+
+
+def form_of(schema, extra_keys=False):
+    return JsonForm(json.dumps(schema), extra_keys)
+
+
+@pytest.mark.parametrize(
+    ("schema", "allowed", "refused"),
+    [
+        (INTEGER, ["2", "-7"], ["2.0", "2e0", "02", " 2"]),
+        ({"type": "integer", "enum": [2.0]}, ["2"], ["2.0"]),
+        ({"type": "number"}, ["1e308", "-0.5E-3"], ["1e999", "1.", "NaN"]),
+        ({"multipleOf": 0.01, "exclusiveMaximum": 20}, ["19.99"], ["19.999", "20"]),
+        ({"exclusiveMaximum": 1}, ["0.999"], ["0.99999999999999999999"]),
+        (
+            STRING,
+            [r'"\ud83d\ude00"', r'"\u0041\n"', '"😀"'],
+            [r'"\ud83d"', r'"\ude00"', '"\n"', r'"\x"'],
+        ),
+        ({"maxLength": 2}, [r'"\n\ud83d\ude00"', '"éé"'], ['"abc"', '"\t"']),
+        ({"pattern": '^.."$'}, [r'"12\""'], ['"12""', '"12"']),
+        ({"pattern": "b"}, ['"abc"'], ['"ac"']),
+        ({"pattern": r"^\w\d\s$"}, ['"a1 "'], ['"é1 "', '"a٣ "', r'"a1 \n"']),
+        ({"pattern": r"^\W$"}, ['"-"', '"→"'], ['"é"']),
+        ({"pattern": r"^(?=.*\d)(?!.*x)\p{Ll}.{2}$"}, ['"é1a"'], ['"abc"', '"a1x"', '"A1a"']),
+        (
+            {"format": "date"},
+            ['"2024-02-29"', '"2000-02-29"'],
+            ['"2023-02-29"', '"1900-02-29"', '"2023-04-31"'],
+        ),
+        ({"format": "regex"}, ['"a+"'], ['"(a"']),
+        ({"format": "made-up", "x-guidance": {"whitespace_pattern": "x"}}, ['"any"'], ['x"any"']),
+        (
+            {"properties": {"a": INTEGER}, "additionalProperties": True},
+            ['{"b":"x"}'],
+            [r'{"\u0061":"x"}'],
+        ),
+        ({"type": "object"}, ['{"a":1,"b":1}'], ['{"a":1,"a":1}', r'{"a":1,"\u0061":1}']),
+        (
+            record(b=INTEGER, a=INTEGER),
+            ['{\n  "b": 1,\n  "a": 2\n}'],
+            ['{"a":2,"b":1}', '{"b":1,"a":2,"c":3}'],
+        ),
+        ({"items": INTEGER}, ["[ 1, 2 ]"], ["[1,  2]", "[1,\n\n2]", f"[\n{' ' * 65}1]", "[1,]"]),
+        ({"uniqueItems": True}, ["[1,true]"], ["[1,1.0]", '[{"a":1,"b":2},{"b":2,"a":1}]']),
+        ({"contains": {"const": "x"}, "maxContains": 1}, ['[1,"x"]'], ["[1]", '["x","x"]']),
+        ({"properties": {"a": {}}, "minProperties": 2}, ['{"a":1,"b":2}'], ['{"a":1}']),
+        ({**STRING, "nullable": True, "enum": ["a"]}, ["null", '"a"'], ['"b"']),
+        (
+            {"allOf": [{"$ref": "#/components/n"}], "nullable": True, "components": {"n": INTEGER}},
+            ["null", "1"],
+            ['""'],
+        ),
+        ({**DRAFT7, **STRING, "nullable": True}, ['""'], ["null"]),
+        ({"minimum": 1, "exclusiveMinimum": True}, ["2"], ["1"]),
+        ({**DRAFT4, "minimum": 1, "exclusiveMinimum": True}, ["2"], ["1"]),
+        ({**DRAFT7, "items": [STRING], "additionalItems": False}, ['[""]'], ['["",1]', "[1]"]),
+        (
+            {**DRAFT7, "$ref": "#/definitions/n", "maximum": 1, "definitions": {"n": INTEGER}},
+            ["5"],
+            ['""'],
+        ),
+        ({"$ref": "#n", "maximum": 1, "$defs": {"n": {"$anchor": "n", **INTEGER}}}, ["1"], ["5"]),
+        ({"oneOf": [{"multipleOf": 2}, {"multipleOf": 3}]}, ["4", "9"], ["6", "5"]),
+    ],
+)
+def test_documents(schema, allowed, refused):
+    form = form_of(schema)
+    assert [text for text in allowed + refused if accepts(form, text)] == allowed
+
+
+def test_extra_keys_opens_an_object_that_is_silent_on_them():
+    text = '{"a":1,"b":2}'
+    assert accepts(form_of(record(a=INTEGER), extra_keys=True), text)
+    assert not accepts(
+        form_of(record(a=INTEGER) | {"additionalProperties": False}, extra_keys=True), text
+    )
+
+
+@pytest.mark.parametrize(
+    ("schema", "prefix"),
+    [
+        ({"type": "integer", "maximum": 31}, "32"),
+        ({"type": "integer", "multipleOf": 25, "maximum": 99}, "3"),
+        ({"format": "date"}, '"2023-02-3'),
+        ({"pattern": "^a+b$", "maxLength": 3}, '"aaa'),
+        ({"uniqueItems": True}, '["a","a"'),
+        ({"contains": INTEGER, "maxItems": 2}, '["a","'),
+    ],
+)
+def test_a_byte_is_refused_as_soon_as_it_cannot_lead_anywhere(schema, prefix):
+    start = form_of(schema).start()
+    assert start.advance(prefix[:-1].encode())
+    assert not start.advance(prefix.encode())
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "array", "items": INTEGER, "uniqueItems": True, "minItems": 150},
+        {"type": "array", "items": record(id=STRING), "uniqueItems": True, "minItems": 5},
+        {"type": "object", "propertyNames": {"pattern": "^[A-Z]{3}$"}, "minProperties": 40},
+        {
+            "type": "array",
+            "allOf": [{"contains": record(a={"const": "blue"})}, {"contains": {"const": 5}}],
+        },
+    ],
+)
+def test_a_text_is_found_where_the_cheapest_fails_a_check(schema):
+    form = form_of(schema)
+    assert form.fault(form.start().ending().decode()) is None
+
+
+def chain(length, link):
+    definitions = {f"n{index}": link({"$ref": f"#/$defs/n{index + 1}"}) for index in range(length)}
+    return {"$defs": {**definitions, f"n{length}": INTEGER}, "$ref": "#/$defs/n0"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "error", "words"),
+    [
+        (record(a={"type": "float"}), ConstraintError, "#/properties/a/type"),
+        (
+            record(a={"$ref": "https://example.com/a"}),
+            ConstraintError,
+            "#/properties/a/.ref.*nothing is fetched",
+        ),
+        (
+            record(a={"pattern": r"(a)\1"}),
+            ConstraintError,
+            "#/properties/a/pattern.*back-reference",
+        ),
+        ({"allOf": [{"$ref": "#"}]}, ConstraintError, "leads straight back"),
+        (
+            record(a=record(b={**INTEGER, "minimum": 2, "maximum": 1})),
+            UnsatisfiableError,
+            "properties/b.*`maximum`",
+        ),
+        (record(a={"$ref": "#"}), UnsatisfiableError, "without end"),
+        (False, UnsatisfiableError, "`false`"),
+        (chain(5000, lambda ref: ref), TooComplexError, "references follow"),
+        (chain(40, lambda ref: {"allOf": [ref, ref]}), TooComplexError, "subschemas"),
+        (
+            chain(40, lambda ref: {"anyOf": [{"items": ref}, {"items": ref}]}),
+            TooComplexError,
+            "subschemas",
+        ),
+        (
+            chain(4, lambda ref: {"type": "array", "items": ref, "minItems": 99}),
+            TooComplexError,
+            "shortest text",
+        ),
+    ],
+)
+def test_refusals_say_where_and_why(schema, error, words):
+    with pytest.raises(error, match=words):
+        form_of(schema)

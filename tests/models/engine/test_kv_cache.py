@@ -1,0 +1,66 @@
+import random
+from os.path import commonprefix
+
+import pytest
+
+from castwell.models.engine.kv_cache import PagePool
+from castwell.models.engine.scheduler import Scheduler, Sequence
+from castwell.models.runners.protocol import PAGE_TOKENS
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_sequence_only_ever_reads_its_own_tokens(seed):
+    """Each slot of a pretend cache holds the whole prefix that it was computed from."""
+    rng, cache = random.Random(seed), [[None] * PAGE_TOKENS for _ in range(10)]
+    scheduler = Scheduler(PagePool(len(cache)), most_running=5, prefill_rows=64)
+    texts, hits = [[]], 0
+    for _ in range(600):
+        if len(scheduler.waiting) < 2:
+            texts.append(
+                rng.choice(texts[-6:])[: rng.randrange(200)]
+                + rng.choices(range(3), k=rng.randint(1, 70))
+            )
+            scheduler.waiting.append(Sequence(texts[-1].copy()))
+        for source, target in scheduler.admit():
+            cache[target] = cache[source].copy()
+        for sequence, count in scheduler.plan().items():
+            hits += bool(sequence.cached_tokens)
+            for position in range(sequence.computed + count):
+                page, prefix = (
+                    cache[sequence.pages[position // PAGE_TOKENS]],
+                    sequence.tokens[: position + 1],
+                )
+                if position >= sequence.computed:
+                    page[position % PAGE_TOKENS] = prefix
+                assert page[position % PAGE_TOKENS] == prefix
+            scheduler.advance(sequence, count)
+            if not sequence.pending:
+                sequence.tokens.append(rng.randrange(3))
+        if scheduler.running and rng.random() < 0.2:
+            scheduler.remove(rng.choice(scheduler.running))
+        elif scheduler.running and rng.random() < 0.05:  # as a rollback does
+            scheduler.restart(sequence := rng.choice(scheduler.running))
+            sequence.tokens[-rng.randint(1, 9) :] = [2]
+    for sequence in [*scheduler.running, *scheduler.waiting]:
+        scheduler.remove(sequence)
+    assert hits
+    assert scheduler.pool.in_use == 0
+
+
+def test_reuse_is_exact_to_the_token():
+    rng, pool, stored = random.Random(0), PagePool(400), [[]]
+    for _ in range(60):
+        tokens = rng.choice(stored)[: rng.randrange(200)] + rng.choices([1, 256, 257], k=30)
+        prefix = pool.find(tokens)
+        assert prefix.length == max(len(commonprefix([tokens, other])) for other in stored)
+        pool.remember(table := pool.claim(prefix, len(tokens)), tokens)
+        pool.release(table)
+        stored.append(tokens)
+
+
+def test_a_long_prompt_leaves_room_for_short_ones_and_for_decoding():
+    scheduler = Scheduler(PagePool(200), most_running=8, prefill_rows=128)
+    long, short, decoding = Sequence([1] * 6000), Sequence([2] * 40), Sequence([3])
+    scheduler.waiting += [long, short, decoding]
+    scheduler.admit()
+    assert scheduler.plan() == {long: 88, short: 40, decoding: 1}

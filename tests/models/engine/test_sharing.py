@@ -1,0 +1,183 @@
+"""What a group's requests share, and how tenants share the step loop."""
+
+import random
+import subprocess
+import sys
+import time
+
+import msgspec
+import numpy as np
+import pytest
+
+from castwell.grammars.constraint import Constraint
+from castwell.grammars.vocabulary import Vocabulary
+from castwell.models.engine import step_loop as stepper_module
+from castwell.models.engine.allowance import Allowance
+from castwell.models.engine.fairness import FairShare
+from castwell.models.engine.kv_cache import PagePool
+from castwell.models.engine.scheduler import Scheduler, Sequence
+from castwell.models.engine.time_limit import TimeLimit, TimeLimitExceeded
+from castwell.models.errors import RequestError
+from castwell.models.packing import Packer, Unpacker
+from castwell.models.protocol import Failed, Generate, Sampling, Submit
+from castwell.models.runners.portable import PortableRunner
+from castwell.models.sampling.sampler import Sampler
+from tests.models.synthetic import byte_level_tokenizer, compiler_for, stepper_with, texts_from
+from tests.models.tiny import tiny_model
+
+
+def test_copies_send_and_hold_what_they_share_once():
+    first = Generate(
+        "0", "x" * 9999, Constraint("regex", "a" * 99_999), Sampling(logit_bias={7: 1.0})
+    )
+    first.template_options = {"x": 2**64}
+    requests = [
+        msgspec.structs.replace(first, id=str(number), sample=number) for number in range(32)
+    ]
+    packer, unpacker = Packer("group"), Unpacker()
+    frames = [msgspec.msgpack.encode(packer.pack(request)) for request in requests]
+    assert sum(map(len, frames[1:])) < 20_000
+    unpacked = [unpacker.unpack(msgspec.msgpack.decode(frame, type=Submit)) for frame in frames]
+    assert unpacked == requests
+    assert len({id(request.constraint) for request in unpacked}) == 1
+
+
+def test_a_value_that_failed_to_go_with_one_request_goes_with_the_next():
+    request = Generate("0", "shared")
+    packer = Packer("group")
+    with pytest.raises(TypeError):
+        packer.pack(msgspec.structs.replace(request, template_options={"x": object()}))
+    assert Unpacker().unpack(packer.pack(request)) == request
+
+
+def test_adjustments_are_those_of_each_token_on_its_own():
+    rng = random.Random(0)
+    for _ in range(200):
+        prompt, output = rng.choices(range(30), k=5), rng.choices(range(30), k=rng.randrange(9))
+        biases = {token: rng.random() for token in rng.sample(range(30), rng.randrange(6))}
+        penalty, presence, frequency = (
+            rng.choice([1, 1.5]),
+            rng.choice([0, 0.5]),
+            rng.choice([0, 0.25]),
+        )
+        asked = Sampling(
+            logit_bias=biases,
+            repetition_penalty=penalty,
+            presence_penalty=presence,
+            frequency_penalty=frequency,
+        )
+        tokens, penalties, offsets = Sampler(asked, Sampling(), prompt, 30).adjustments(output)
+        found = np.tile([1.0, 0.0], (30, 1))
+        found[tokens] = np.stack([penalties, offsets], axis=1)
+        for token in range(30):
+            offset = (
+                biases.get(token, 0)
+                - presence * (token in output)
+                - frequency * output.count(token)
+            )
+            assert found[token] == pytest.approx(
+                [penalty if token in prompt + output else 1, offset], abs=1e-6
+            )
+        assert list(tokens) == sorted(set(tokens))
+
+
+def test_a_tenant_sits_out_in_proportion_to_its_slow_step():
+    share = FairShare(slice_seconds=0.1)
+    share.charge(0, 0.35)
+    assert [share.begin_step({0, 1}) for _ in range(4)] == [{0}, {0}, {0}, set()]
+
+
+def test_a_tenant_alone_never_waits_and_builds_up_no_debt():
+    share = FairShare(slice_seconds=0.1)
+    for _ in range(50):
+        share.charge(0, 5.0)
+        assert share.begin_step({0}) == set()
+    assert share.begin_step({0, 1}) == set()
+
+
+def test_long_sequences_take_turns_and_leave_other_tenants_their_place():
+    scheduler = Scheduler(PagePool(99), most_running=9, prefill_rows=128, attended_tokens=200)
+    long = [Sequence([1] * 100, computed=99, pages=[0, 1], last_served=step) for step in (3, 1, 2)]
+    other = Sequence([1], tenant=1, pages=[2], last_served=9)
+    scheduler.running += [*long, other]
+    assert scheduler.plan() == {long[1]: 1, long[2]: 1, other: 1}
+    assert scheduler.plan(resting={0}) == {other: 1}
+
+
+def test_a_reply_holds_only_so_many_logprobs():
+    allowance = Allowance()
+    allowance.spend_logprobs(500_000)
+    with pytest.raises(RequestError, match="500,000 log-probabilities"):
+        allowance.spend_logprobs(1)
+
+
+def spin(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        sum(range(999))
+
+
+def test_the_time_limit_stops_only_the_call_that_passes_it():
+    limit = TimeLimit()
+    with pytest.raises(TimeLimitExceeded):
+        limit.call(0.05, lambda: spin(30))
+    assert limit.call(0.05, lambda: time.sleep(0.1) or 7) == 7
+    spin(0.1)
+
+
+@pytest.fixture
+def make_stepper():
+    vocabulary = Vocabulary(byte_level_tokenizer(290).to_str(), 300, [2])
+    compiled = compiler_for(vocabulary)(Constraint("regex", "[0-9]{12}"))
+    runner = PortableRunner(tiny_model("llama"))
+    runner.allocate(8)
+    requests = [([3 + row] * 9, compiled, Sampling(seed=row), 30) for row in range(4)]
+    return lambda: stepper_with(runner, 8, vocabulary, requests)
+
+
+def slow_down(generation, seconds):
+    ranked = generation.sampler.ranked
+    generation.sampler.ranked = lambda *arguments: spin(seconds) or ranked(*arguments)
+
+
+def test_a_token_that_takes_too_long_fails_only_its_own_request(make_stepper):
+    stepper = make_stepper()
+    slow_down(stepper._generations["1"], 60)
+    (failed,) = stepper.step()
+    assert (failed.id, failed.code) == ("1", "constraint_too_complex")
+    assert len(texts_from(stepper)) == 3
+
+
+def test_copies_share_one_allowance(make_stepper):
+    stepper, allowance = make_stepper(), Allowance()
+    for generation in stepper._generations.values():
+        generation.allowance = allowance
+        slow_down(generation, 0.1)  # 1.2 seconds for each answer, of the 3 that they have together
+    events = []
+    while not stepper.idle:
+        events += stepper.step()
+    assert [type(event) for event in events] == [Failed] * 4
+
+
+def test_sequences_that_a_slow_step_puts_off_give_the_same_texts(make_stepper, monkeypatch):
+    expected = texts_from(make_stepper())
+    monkeypatch.setattr(stepper_module, "_HOST_SECONDS_PER_TENANT", 0)
+    stepper = make_stepper()
+    generations = list(stepper._generations.values())
+    for generation in generations:
+        slow_down(generation, 0.02)
+    for _ in range(4):
+        stepper.step()
+    assert 0 < min(len(each.guide.tokens) for each in generations) < 4
+    assert texts_from(stepper) == expected
+
+
+def test_a_worker_that_loses_a_thread_ends():
+    code = (
+        "import threading, time; from castwell.models.engine import worker; threading.excepthook = worker._end_process; "
+        "threading.Thread(target=lambda: 1 / 0).start(); time.sleep(200)"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=False
+    )
+    assert (result.returncode, "a thread of the worker failed" in result.stderr) == (1, True)

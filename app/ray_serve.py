@@ -1,36 +1,30 @@
-"""The same application as Ray Serve replicas. Each has workers of its own, set up by the CASTWELL_* variables."""
+"""The application as Ray Serve replicas. Each has its own workers, set up by CASTWELL_*."""
 
 from contextlib import AsyncExitStack
 from typing import Any
 
 from ray import serve
 
-from castwell.app.cli.main import settings_from_environment
-from castwell.app.core.service import Service
-from castwell.app.http.application import create_app
-from castwell.app.http.endpoints import check_endpoints, load_endpoint
+from castwell.app.cli.serve import settings_from_environment
+from castwell.app.http.application import Application
 
 
 class Replica:
     async def __init__(self) -> None:  # type: ignore[misc]
         # Ray's proxy may listen anywhere, so this asks for a key or for CASTWELL_NO_AUTH.
-        service = Service(settings := settings_from_environment(host="Ray's proxy"))
-        endpoints = list(map(load_endpoint, settings.endpoints))
-        async with AsyncExitStack() as stack:
-            self._workers = await stack.enter_async_context(service.running())
-            await check_endpoints(service, endpoints)
-            self._running = (
-                stack.pop_all()
-            )  # for the replica's life; its workers end when its process does
-        self._app = create_app(service, endpoints)
+        application = Application(settings_from_environment(host="Ray's proxy"))
+        # It is held for the replica's life. The workers end when this process does.
+        self._running = AsyncExitStack()
+        self._supervisor = await self._running.enter_async_context(application.running())
+        self._asgi = application.asgi()
 
     def check_health(self) -> None:
         """Ray replaces a replica for which this raises."""
-        if self._workers.done():
+        if self._supervisor.done():
             raise RuntimeError("nothing keeps this replica's workers running")
 
     def __serve_build_asgi_app__(self) -> Any:
-        return self._app
+        return self._asgi
 
 
 # Ray's default of 5 requests for a replica would starve its batch.

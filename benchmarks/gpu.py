@@ -18,9 +18,9 @@ from castwell.grammars.constraint import Constraint
 from castwell.grammars.vocabulary import Vocabulary
 from castwell.models.protocol import Sampling
 from castwell.models.runners.cuda.runner import GpuRunner
-from castwell.models.runners.cuda.sampler import DevicePicker
+from castwell.models.runners.cuda.sampler import CudaSampler
 from castwell.models.runners.protocol import Chunk
-from tests.models.synthetic import byte_level_tokenizer, compiler_for, stepper_with
+from tests.models.synthetic import byte_level_tokenizer, compiler_for, step_loop_with
 
 TINY = "--tiny" in sys.argv
 DEVICE = torch.device("cuda" if torch.cuda.is_available() or not TINY else "cpu")
@@ -64,15 +64,20 @@ def step_seconds(runner, vocabulary, compiled, batch, pass_seconds):
     requests = [
         ([3 + row % 250] * PROMPT, compiled, Sampling(seed=row), 2000) for row in range(batch)
     ]
-    stepper = stepper_with(
-        runner, PAGES, vocabulary, requests, picker=DevicePicker(runner), pass_seconds=pass_seconds
+    step_loop = step_loop_with(
+        runner,
+        PAGES,
+        vocabulary,
+        requests,
+        device_sampler=CudaSampler(runner),
+        pass_seconds=pass_seconds,
     )
-    generations = list(stepper._generations.values())
+    generations = list(step_loop._generations.values())
 
     def advance(tokens):
-        while any(len(each.guide.tokens) < tokens and not each.over for each in generations):
-            stepper.step()
-        return sum(len(each.guide.tokens) for each in generations)
+        while any(len(each.guide.output.tokens) < tokens and not each.over for each in generations):
+            step_loop.step()
+        return sum(len(each.guide.output.tokens) for each in generations)
 
     before = advance(2)
     return seconds(lambda: advance(2 + STEPS), 1) * batch / (advance(0) - before)

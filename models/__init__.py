@@ -2,6 +2,6 @@
 
 import logging
 
-# transformers imports torchao, which then warns of CUDA kernels that are not needed and of its own deprecations.
+# transformers imports torchao, which warns of CUDA kernels that we do not need and of deprecations.
 for _name in ("torchao", "torch.utils._pytree"):
     logging.getLogger(_name).addFilter(lambda record: record.levelno >= logging.ERROR)

@@ -1,4 +1,7 @@
-"""Log lines, for every process: JSON, unless a person is watching. They never hold what a caller sent."""
+"""Log lines, for every process: JSON, unless a person is watching.
+
+They never hold what a caller sent.
+"""
 
 import json
 import logging
@@ -10,25 +13,17 @@ from datetime import UTC, datetime
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         fields = dict(getattr(record, "fields", {}))
-        if record.exc_info and record.exc_info[0]:  # an exception's message may quote a prompt
-            frames = traceback.extract_tb(record.exc_info[2])
-            fields |= {
-                "error": record.exc_info[0].__name__,
-                "at": [f"{f.filename}:{f.lineno}" for f in frames],
-            }
+        kind, _, trace = record.exc_info or (None, None, None)
+        if kind:  # its message is left out, as that may quote a prompt
+            frames = traceback.extract_tb(trace)
+            fields["error"] = kind.__name__
+            fields["at"] = [f"{frame.filename}:{frame.lineno}" for frame in frames]
         if sys.stderr.isatty():
-            return " ".join(
-                [record.getMessage(), *(f"{name}={value}" for name, value in fields.items())]
-            )
+            pairs = [f"{name}={value}" for name, value in fields.items()]
+            return " ".join([record.getMessage(), *pairs])
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        return json.dumps(
-            {
-                "time": time,
-                "level": record.levelname.lower(),
-                "message": record.getMessage(),
-                **fields,
-            }
-        )
+        level = record.levelname.lower()
+        return json.dumps({"time": time, "level": level, "message": record.getMessage(), **fields})
 
 
 def start_logging() -> None:

@@ -1,18 +1,20 @@
 """Puts a request on the wire, so that what a group's requests have in common is sent and held once.
 
-Each field travels as JSON of its own, which unlike MessagePack holds any integer. It is decoded on the tenant's
-thread, where a field that cannot be read fails only its own request.
+Each field travels as JSON of its own, which unlike MessagePack holds any integer. It is decoded on
+the tenant's thread, where a field that cannot be read fails only its own request.
 """
 
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
-from castwell.models.protocol import Check, Generate, Preview, Request, Submit
+from castwell.models.protocol import Request, Submit
 
-_SHARED_FIELDS = frozenset(["prompt", "template_options", "constraint", "sampling", "stop"])
-_KINDS: dict[str, type[Request]] = {kind.__name__: kind for kind in (Generate, Preview, Check)}
+_SHARED_FIELDS = frozenset(["prompt", "constraint", "sampling", "stop"])
+_KINDS: dict[str, type[Request]] = {kind.__name__: kind for kind in get_args(Request)}
+
+_Key = tuple[str, int]  # a field's name and its value's number
 
 
 @cache
@@ -21,23 +23,24 @@ def _decoders(kind: type[Request]) -> dict[str, msgspec.json.Decoder[Any]]:
 
 
 class Packer:
-    """For one group and one worker process. A shared value must not change once it has been packed."""
+    """For one group and one worker process. A shared value must not change once it is packed."""
 
-    def __init__(self, group: str) -> None:
+    def __init__(self, group: str, tenant: int) -> None:
         self._group = group
-        self._sent: dict[tuple[str, int], object] = {}  # keeping the values keeps their ids apart
+        self._tenant = tenant
+        self._sent: dict[_Key, object] = {}  # keeping the values keeps their ids apart
 
-    def pack(self, request: Request) -> Submit:
-        submit = Submit(request.id, self._group, request.tenant, type(request).__name__, {}, {})
-        fresh = {}
+    def pack(self, request_id: str, request: Request) -> Submit:
+        submit = Submit(request_id, self._group, self._tenant, type(request).__name__, {}, {})
+        newly_sent = {}
         for name, value in msgspec.structs.asdict(request).items():
             if name in _SHARED_FIELDS:
                 submit.shared[name] = id(value)
                 if (name, id(value)) in self._sent:
                     continue
-                fresh[name, id(value)] = value
+                newly_sent[name, id(value)] = value
             submit.values[name] = msgspec.json.encode(value)
-        self._sent.update(fresh)  # only now, as encoding may have failed
+        self._sent.update(newly_sent)  # only now, as encoding may have failed
         return submit
 
 
@@ -45,8 +48,8 @@ class Unpacker:
     """For one group. Requests that shared a value when they were packed share one here too."""
 
     def __init__(self) -> None:
-        self._undecoded: dict[tuple[str, int], bytes] = {}
-        self._decoded: dict[tuple[str, int], Any] = {}
+        self._undecoded: dict[_Key, bytes] = {}
+        self._decoded: dict[_Key, Any] = {}
 
     def unpack(self, submit: Submit) -> Request:
         for name, number in submit.shared.items():

@@ -1,14 +1,30 @@
-"""What the HTTP process and the worker say to each other. A frame is a length, then MessagePack."""
+"""What the core and a worker say to each other. A frame is a length, then MessagePack."""
 
+import logging
 import struct
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
-from castwell.grammars.constraint import Constraint
+from castwell.grammars.constraint import (
+    BudgetTooSmallError,
+    Constraint,
+    ConstraintError,
+    SandboxKilledError,
+)
 from castwell.grammars.engines import EngineName
+from castwell.models.chat.format import ChatFormat
+from castwell.models.chat.prompt import ChatPrompt, Prompt
+from castwell.models.errors import RequestError
+
+_log = logging.getLogger("castwell")
 
 FRAME_LENGTH = struct.Struct("<I")
+
+Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+Quantization = Literal["int8"]
+OnLength = Literal["error", "close"]
+FinishReason = Literal["stop", "length"]
 
 
 def frame(messages: object) -> bytes:
@@ -16,11 +32,16 @@ def frame(messages: object) -> bytes:
     return FRAME_LENGTH.pack(len(payload)) + payload
 
 
+# To the worker: its settings, and then commands.
+
+
 class WorkerSettings(msgspec.Struct, frozen=True):
-    model: str
+    """`castwell serve --help` describes these, and takes its defaults from here."""
+
+    model: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
     device: str = "auto"
-    dtype: str = "auto"
-    quantize: Literal["int8"] | None = None
+    dtype: Dtype = "auto"
+    quantize: Quantization | None = None
     max_model_len: int | None = None
     gpu_memory_utilization: float = 0.9
     kv_cache_mb: float | None = None
@@ -49,51 +70,73 @@ class Sampling(msgspec.Struct, frozen=True):
     bad_words: tuple[str, ...] = ()
 
 
-class Generate(msgspec.Struct):
-    id: str
-    prompt: str | list[dict[str, Any]]  # raw text, or messages for the chat template
+class Budget(msgspec.Struct, frozen=True):
+    max_tokens: int | None = None  # None for the rest of the context
+    on_length: OnLength = "error"  # if the budget ends before the constraint does
+    on_short_context: Literal["error", "shrink"] = "error"  # if `max_tokens` does not fit
+
+
+class Prefill(msgspec.Struct, frozen=True):
+    """The answer so far, which the model continues."""
+
+    text: str = ""
+    allows_space: bool = False  # a space may follow, and is then no part of the new text
+
+
+class Report(msgspec.Struct, frozen=True):
+    """What is wanted beside the finished text."""
+
+    stream: bool = False
+    logprobs: int | None = None  # how many alternatives to give for each token
+    confidence: bool = False
+
+
+class Generate(msgspec.Struct, frozen=True):
+    """Write a text. The replies are Deltas if it is streamed, and then Done."""
+
+    prompt: Prompt
     constraint: Constraint | None = None
     sampling: Sampling = Sampling()
     sample: int = 0  # varies the seed, so that several samples can share their `sampling`
-    max_tokens: int | None = None
-    on_length: Literal["error", "close"] = "error"
-    stream: bool = False
-    tenant: int = 0  # requests of different tenants share nothing that is cached or learned
-    template_options: dict[str, Any] = {}
-    prefill: str = ""  # the answer so far, which goes after the prompt
-    up_to_context: bool = False  # lower `max_tokens` to what room there is, rather than refuse
-    drops_space: bool = False  # a space may come first, and is then no part of the text
+    budget: Budget = Budget()
     stop: tuple[str, ...] = ()
-    logprobs: int | None = None  # how many alternatives to give for each token
-    confidence: bool = False
-    force: str | None = None  # write this and end, only to learn how likely it is
+    prefill: Prefill = Prefill()
+    report: Report = Report()
 
 
-class Preview(Generate):
-    """Asks whether the model will reason after this prompt, which the messages and the template's options decide."""
+class Score(msgspec.Struct, frozen=True):
+    """Tell how likely the model is to write a text and end. The reply is Done, with scores."""
+
+    prompt: Prompt
+    text: str
+    prefill: Prefill = Prefill()
 
 
-class Check(msgspec.Struct):
-    id: str
+class FindReasoning(msgspec.Struct, frozen=True):
+    """Tell whether the model reasons after a prompt. The reply is ReasoningFound."""
+
+    prompt: ChatPrompt
+
+
+class Check(msgspec.Struct, frozen=True):
+    """Compile a constraint, and try texts against it. The reply is Checked."""
+
     constraint: Constraint
-    texts: list[str]
-    tenant: int = 0
+    texts: list[str] = []
 
 
-Request = Generate | Preview | Check
+Request = Generate | Score | FindReasoning | Check
 
 
 class Submit(msgspec.Struct, tag=True):
-    """A request, as `models.packing` writes it. A group is all the requests that one HTTP request makes."""
+    """A request, as `packing` writes it. A group is all the requests of one caller's call."""
 
     id: str
     group: str
-    tenant: int
+    tenant: int  # requests of different tenants share nothing that is cached or learned
     kind: str
     values: dict[str, bytes]  # by field
-    shared: dict[
-        str, int
-    ]  # by field, the number of a value that is sent only with the first request to use it
+    shared: dict[str, int]  # by field, the number of a value that is sent only the first time
 
 
 class Close(msgspec.Struct, tag=True):
@@ -103,34 +146,10 @@ class Close(msgspec.Struct, tag=True):
     unfinished: list[str]  # request ids
 
 
-def call_id(number: int) -> str:
-    """What a template is given as a call's id. Mistral's take nothing but nine letters and digits."""
-    return f"call{number:05}"
+Command = Submit | Close
 
 
-FIRST_CALL_ID = call_id(0)
-
-
-class ToolFormat(msgspec.Struct, frozen=True):
-    """The text around a call's name and arguments, in order. It holds FIRST_CALL_ID where the call's id goes."""
-
-    marker: str  # tells that a call begins
-    before_name: str
-    after_name: str  # tells that the name is whole
-    before_arguments: str
-    gap: str  # a space or nothing, which a tokenizer joins to what follows
-    closer: str
-    ending: str  # after the last call
-    again: str | None  # instead of that, up to the next name; None if a turn holds only one call
-
-
-class TemplateHabits(msgspec.Struct, frozen=True):
-    """What the chat template shows of how the model was trained to answer."""
-
-    tool_format: ToolFormat | None = None
-    may_reason: bool = False
-    opens_reasoning: bool = False  # the model writes <think> unprompted
-    lacks_system_role: bool = False
+# From the worker: a list of events in each frame.
 
 
 class Ready(msgspec.Struct, tag=True):
@@ -140,10 +159,12 @@ class Ready(msgspec.Struct, tag=True):
     fallback_reason: str | None  # why the tuned runner was given up at start
     max_model_len: int
     cache_pages: int
-    habits: TemplateHabits
+    chat_format: ChatFormat = msgspec.field(name="habits")  # its key in /health
 
 
 class Fatal(msgspec.Struct, tag=True):
+    """The model cannot be served."""
+
     message: str
 
 
@@ -162,7 +183,7 @@ class TokenScore(msgspec.Struct):
 class Delta(msgspec.Struct, tag=True):
     id: str
     text: str
-    fields: list[tuple[str, str]]  # a JSON Pointer and its value's JSON
+    fields: list[tuple[str, str]] = []  # a JSON Pointer and its value's JSON
     scores: list[TokenScore] = []
 
 
@@ -172,7 +193,9 @@ class Usage(msgspec.Struct):
     completion_tokens: int
 
 
-class Effort(msgspec.Struct):
+class Stats(msgspec.Struct):
+    """For metrics."""
+
     first_token_seconds: float = 0.0
     drafted: int = 0
     accepted: int = 0
@@ -182,11 +205,11 @@ class Effort(msgspec.Struct):
 class Done(msgspec.Struct, tag=True):
     id: str
     text: str
-    finish_reason: Literal["stop", "length"]
+    finish_reason: FinishReason
     engine: EngineName | None
     usage: Usage
     closed: list[str]
-    effort: Effort
+    stats: Stats
     stopped_by: str | None = None
     scores: list[TokenScore] = []
     confidence: dict[str, float] | None = None
@@ -199,9 +222,9 @@ class Checked(msgspec.Struct, tag=True):
     accepted: list[bool]
 
 
-class Previewed(msgspec.Struct, tag=True):
+class ReasoningFound(msgspec.Struct, tag=True):
     id: str
-    opening: str | None  # what begins the reasoning, or None if there will be none
+    opening: str | None  # the prefill that begins the reasoning, or None if there will be none
 
 
 class Failed(msgspec.Struct, tag=True):
@@ -211,7 +234,21 @@ class Failed(msgspec.Struct, tag=True):
     param: str | None = None
     text: str | None = None  # what was written before the budget ended
 
+    @classmethod
+    def of(cls, request_id: str, error: BaseException) -> "Failed":
+        if isinstance(error, RequestError):
+            return cls(request_id, error.code, str(error), error.param, error.text)
+        if isinstance(error, ConstraintError):
+            message = str(error).encode(errors="replace").decode()  # it may quote a lone surrogate
+            param = "max_tokens" if isinstance(error, BudgetTooSmallError) else None
+            return cls(request_id, error.code, message, param)
+        if isinstance(error, RecursionError):
+            return cls(request_id, "invalid_request", "the request is nested too deeply")
+        if isinstance(error, SandboxKilledError):
+            return cls(request_id, "compiler_killed", str(error))
+        _log.error("request %s failed", request_id, exc_info=error)
+        return cls(request_id, "internal_error", f"the server failed with {type(error).__name__}")
 
-Command = Submit | Close
-Reply = Delta | Done | Checked | Previewed | Failed
+
+Reply = Delta | Done | Checked | ReasoningFound | Failed
 Event = Reply | Ready | Fatal | Load

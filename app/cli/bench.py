@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 import regex
 
-from castwell.app.cli.clients import remote
+from castwell.app.client.remote import HttpClients
 
 
 class Row(msgspec.Struct):
@@ -124,7 +124,8 @@ async def measure(
                 progress.update(1)
 
     try:
-        async with remote(url, api_key) as new_client, new_client() as first:
+        new_client = HttpClients(url, api_key).new
+        async with new_client() as first:
             model = (await first.get("/v1/models")).raise_for_status().json()["data"][0]["id"]
             hello = Row([{"role": "user", "content": "Hello."}], {"type": "boolean"}, max_tokens=8)
             await _ask(

@@ -3,69 +3,64 @@
 import asyncio
 import math
 import random
-from collections.abc import AsyncIterator
-from typing import cast
 
 from msgspec.structs import replace
 
-from castwell.app.core.answer import Part, Turn
-from castwell.app.http import limits
-from castwell.app.http.errors import ApiError
-from castwell.grammars.constraint import Constraint
-from castwell.models.protocol import Delta, Done, Sampling
+from castwell.app.core.errors import ServiceError
+from castwell.app.core.events import Events
+from castwell.app.core.writer import AnswerWriter
+from castwell.models.protocol import Delta, Done, Prefill, Sampling, Score
+
+_MAX_CHOICES = 100
 
 
-async def score_choices(turn: Turn, choices: list[str]) -> AsyncIterator[Part]:
-    request, choices = turn.request, list(dict.fromkeys(choices))
-    if len(choices) > limits.SCORED_CHOICES:
-        raise ApiError(
-            "invalid_request", f"`score` takes at most {limits.SCORED_CHOICES} choices", "choices"
-        )
-    if request.sampling != Sampling(
-        temperature=request.sampling.temperature, seed=request.sampling.seed
-    ):
-        raise ApiError(
-            "invalid_request",
-            "of the sampling fields, `score` takes only `temperature` and `seed`",
-            "score",
-        )
-    group = turn.service.admit(turn.http, wanted=len(choices))
-    places = asyncio.Semaphore(group.places)
-    checked = await turn.service.check(
-        turn.http, cast(Constraint, request.constraint), [], turn.field
-    )
-    async for thought in turn.reason():
-        yield thought
+class ChoiceScorer:
+    def __init__(self, choices: list[str], sampling: Sampling) -> None:
+        self.choices = list(dict.fromkeys(choices))
+        self._sampling = sampling
+        if len(self.choices) > _MAX_CHOICES:
+            message = f"`score` takes at most {_MAX_CHOICES} choices"
+            raise ServiceError("invalid_request", message, "choices")
+        if sampling != Sampling(temperature=sampling.temperature, seed=sampling.seed):
+            message = "of the sampling fields, `score` takes only `temperature` and `seed`"
+            raise ServiceError("invalid_request", message, "score")
 
-    async def scored(choice: str) -> Done:
-        forcing = replace(
-            request, constraint=None, force=choice, logprobs=0, stream=False, prefill=turn.prefill
-        )
-        async with places:
-            return cast(
-                Done,
-                [reply async for reply in turn.service.generate(turn.http, forcing, turn.field)][
-                    -1
-                ],
-            )
+    async def answer(self, writer: AnswerWriter) -> Events:
+        constraint = writer.request.constraint
+        engine = (await writer.check_constraint(constraint)).engine if constraint else None
+        async for thought in writer.reason():
+            yield thought
 
-    first = await scored(choices[0])  # leaves the prompt in the cache for the others
-    results = [first, *await asyncio.gather(*map(scored, choices[1:]))]
-    totals = [sum(score.logprob for score in result.scores) for result in results]
-    weights = [math.exp(total - max(totals)) for total in totals]
-    index = weights.index(1.0)
-    if temperature := request.sampling.temperature:
+        results = await self._score_all(writer)
+        logprobs = [sum(score.logprob for score in result.scores) for result in results]
+        weights = [math.exp(logprob - max(logprobs)) for logprob in logprobs]
+        chosen = self._pick(weights)
+        yield Delta(results[0].id, chosen)
+
+        scored_tokens = sum(result.usage.completion_tokens for result in results)
+        usage = replace(results[0].usage, completion_tokens=scored_tokens)
+        answer = writer.finish(replace(results[0], text=chosen, engine=engine, usage=usage))
+        answer.probabilities = {
+            choice: round(weight / sum(weights), 6)
+            for choice, weight in zip(self.choices, weights, strict=True)
+        }
+        yield answer
+
+    async def _score_all(self, writer: AnswerWriter) -> list[Done]:
+        places = asyncio.Semaphore(writer.group.places)
+
+        async def score(choice: str) -> Done:
+            request = Score(writer.prompt, choice, Prefill(writer.prefill))
+            async with places:
+                return await writer.group.ask(request, Done, writer.request.constraint_param)
+
+        first = await score(self.choices[0])  # leaves the prompt in the cache for the others
+        others = await asyncio.gather(*map(score, self.choices[1:]))
+        return [first, *others]
+
+    def _pick(self, weights: list[float]) -> str:
+        temperature = self._sampling.temperature
+        if not temperature:
+            return self.choices[weights.index(max(weights))]
         tempered = [weight ** (1 / temperature) for weight in weights]
-        index = random.Random(request.sampling.seed).choices(range(len(choices)), tempered)[0]  # noqa: S311
-    yield Delta(request.id, choices[index], [])
-    usage = replace(
-        first.usage, completion_tokens=sum(result.usage.completion_tokens for result in results)
-    )
-    probabilities = {
-        choice: round(weight / sum(weights), 6)
-        for choice, weight in zip(choices, weights, strict=True)
-    }
-    yield turn.finish(
-        replace(first, text=choices[index], engine=checked.engine, usage=usage),
-        probabilities=probabilities,
-    )
+        return random.Random(self._sampling.seed).choices(self.choices, tempered)[0]  # noqa: S311

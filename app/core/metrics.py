@@ -6,65 +6,61 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from castwell.models.protocol import Done, Load
 
+_NAMESPACE = "castwell"
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
 class Metrics:
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-
-        def counter(name: str, description: str, *labels: str) -> Counter:
-            return Counter(name, description, labels, "castwell", registry=registry)
-
-        def histogram(name: str, description: str) -> Histogram:
-            return Histogram(
-                name, description, namespace="castwell", buckets=_SECONDS, registry=registry
-            )
-
-        self.responses = counter("responses", "HTTP responses.", "route", "status")
-        self.errors = counter(
+        self.registry = CollectorRegistry()
+        self.responses = self._counter("responses", "HTTP responses.", "route", "status")
+        self.errors = self._counter(
             "errors", "Refusals and failures, those inside a stream included.", "code"
         )
-        self.restarts = counter("worker_restarts", "Workers that died or hung.")
-        self._tokens = counter(
+        self.restarts = self._counter("worker_restarts", "Workers that died or hung.")
+        self._tokens = self._counter(
             "tokens", "Prompt, cached, completion, drafted and accepted tokens.", "kind"
         )
-        self._grammars = counter(
+        self._grammars = self._counter(
             "grammar_lookups", "Lookups in the cache of compiled constraints.", "result"
         )
-        self._closes = counter("early_closes", "Constrained answers that the budget ended.")
-        self._first_token = histogram(
+        self._closes = self._counter("early_closes", "Constrained answers that the budget ended.")
+        self._first_token = self._histogram(
             "first_token_seconds", "From reaching a worker to the first token."
         )
-        self._latency = histogram(
+        self._latency = self._histogram(
             "generation_seconds", "From entering the queue to the last token."
         )
 
-    def watch(self, load: Callable[[], Load]) -> None:
-        descriptions = (
-            "Requests in a batch.",
-            "Requests in the queue.",
-            "KV cache pages that requests hold.",
+    def _counter(self, name: str, description: str, *labels: str) -> Counter:
+        return Counter(name, description, labels, _NAMESPACE, registry=self.registry)
+
+    def _histogram(self, name: str, description: str) -> Histogram:
+        return Histogram(
+            name, description, (), _NAMESPACE, registry=self.registry, buckets=_SECONDS
         )
-        for name, description in zip(Load.__struct_fields__, descriptions, strict=True):
-            gauge = Gauge(name, description, namespace="castwell", registry=self.registry)
-            gauge.set_function(lambda name=name: getattr(load(), name))  # type: ignore[misc]
+
+    def _gauge(self, name: str, description: str, read: Callable[[], int]) -> None:
+        Gauge(name, description, (), _NAMESPACE, registry=self.registry).set_function(read)
+
+    def watch(self, load: Callable[[], Load]) -> None:
+        self._gauge("running", "Requests in a batch.", lambda: load().running)
+        self._gauge("waiting", "Requests in the queue.", lambda: load().waiting)
+        self._gauge(
+            "cache_pages_in_use",
+            "KV cache pages that requests hold.",
+            lambda: load().cache_pages_in_use,
+        )
 
     def record(self, done: Done, seconds: float) -> None:
-        usage, effort = done.usage, done.effort
-        counts = (
-            usage.prompt_tokens,
-            usage.cached_tokens,
-            usage.completion_tokens,
-            effort.drafted,
-            effort.accepted,
-        )
-        for kind, count in zip(
-            ("prompt", "cached", "completion", "drafted", "accepted"), counts, strict=True
-        ):
-            self._tokens.labels(kind).inc(count)
+        self._tokens.labels("prompt").inc(done.usage.prompt_tokens)
+        self._tokens.labels("cached").inc(done.usage.cached_tokens)
+        self._tokens.labels("completion").inc(done.usage.completion_tokens)
+        self._tokens.labels("drafted").inc(done.stats.drafted)
+        self._tokens.labels("accepted").inc(done.stats.accepted)
         if done.engine:
-            self._grammars.labels("hit" if effort.grammar_was_cached else "miss").inc()
-            self._closes.inc(done.finish_reason == "length")
-        self._first_token.observe(effort.first_token_seconds)
+            self._grammars.labels("hit" if done.stats.grammar_was_cached else "miss").inc()
+            if done.finish_reason == "length":
+                self._closes.inc()
+        self._first_token.observe(done.stats.first_token_seconds)
         self._latency.observe(seconds)

@@ -1,45 +1,67 @@
-"""The bounded queue between the routes and the workers. Each request in it ends in one answer or one error."""
+"""The bounded queue in front of the workers. Each request in it ends in one answer or one error."""
 
 import asyncio
 import time
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from itertools import count
+from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
+from castwell.app.core.errors import ServiceError
 from castwell.app.core.metrics import Metrics
 from castwell.app.core.quota import Quota
+from castwell.app.core.requests import Caller
+from castwell.app.core.routing import choose_worker
 from castwell.app.core.settings import Settings
 from castwell.app.core.workers import Worker
-from castwell.app.http.errors import ApiError
-from castwell.models.errors import failure
-from castwell.models.protocol import Delta, Done, Failed, Generate, Load, Ready, Reply, Request
+from castwell.models.protocol import Delta, Done, Failed, Load, Ready, Reply, Request
 
-_LONGEST_RETRY = 10
+_R = TypeVar("_R", bound=Reply)
+
+_MAX_RETRY_SECONDS = 10
 _REFUSALS_PER_SECOND_OF_WAIT = 100
-_AFFINITY_CHARACTERS = 64
-_AFFINITY_SLACK = (
-    4  # requests by which a worker may be busier than the idlest, and still get those it has cached
-)
 
 
 @dataclass(eq=False)
 class Group:
-    """All that one HTTP request asks of the workers. It keeps its places until it is closed, reply and all."""
+    """All that one call asks of the workers. It keeps its places in the queue until closed."""
 
-    id: str
-    tenant: int
+    queue: "RequestQueue"
+    caller: Caller
     places: int  # how many requests it may have underway at once
     deadline: asyncio.TimerHandle | None = None
     unread: set["_Ticket"] = field(default_factory=set)
     closed_by: Failed | None = None
 
+    async def replies(self, request: Request, param: str | None) -> AsyncIterator[Reply]:
+        """Each reply but the last is a Delta. `param` is the field to blame for a failure."""
+        ticket = self.queue.submit(self, request)
+        while True:
+            reply = await ticket.replies.get()
+            if not isinstance(reply, Delta):
+                break
+            yield reply
+        self.unread.discard(ticket)
+        if isinstance(reply, Failed):
+            raise ServiceError.of(reply, param)
+        yield reply
+
+    async def ask(self, request: Request, kind: type[_R], param: str | None = None) -> _R:
+        """Return the last reply, which is of this kind."""
+        replies = [reply async for reply in self.replies(request, param)]
+        return cast(_R, replies[-1])
+
+    def close(self) -> None:
+        self.queue.close(self, "client_disconnected", "the client disconnected")
+
 
 @dataclass(eq=False)
 class _Ticket:
+    id: str
     request: Request
     group: Group
     replies: asyncio.Queue[Reply] = field(default_factory=asyncio.Queue)
@@ -51,18 +73,21 @@ class _Ticket:
 
 class RequestQueue:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
-        self._settings, self._metrics = settings, metrics
-        devices = [device.strip() for device in settings.worker.device.split(",")]
-        each = [replace(settings.worker, device=device, workers=len(devices)) for device in devices]
-        self._workers = [Worker(one, settings.hang_seconds, metrics) for one in each]
-        self._places = Quota(
-            settings.worker.max_num_seqs * len(devices) + settings.max_queue, settings.tenants
-        )
+        self._timeout = settings.request_timeout
+        self._metrics = metrics
+        devices = settings.worker.device.split(",")
+        self._workers: list[Worker] = []
+        for device in devices:
+            own = replace(settings.worker, device=device.strip(), workers=len(devices))
+            worker = Worker(own, settings.hang_seconds, metrics, self._deliver, self._on_change)
+            self._workers.append(worker)
+        capacity = settings.worker.max_num_seqs * len(devices) + settings.max_queue
+        self._places = Quota(capacity, settings.tenants)
         self._groups: set[Group] = set()
         self._unfinished: dict[str, _Ticket] = {}
         self._numbers = count()
-        self._refusals = deque[float](maxlen=_LONGEST_RETRY * _REFUSALS_PER_SECOND_OF_WAIT)
-        self._on_ready: Callable[[Ready], None] | None = None
+        self._refusal_times = deque[float](maxlen=_MAX_RETRY_SECONDS * _REFUSALS_PER_SECOND_OF_WAIT)
+        self.started = asyncio.Event()  # set once all workers have been ready together
         metrics.watch(self.load)
 
     @property
@@ -76,72 +101,61 @@ class RequestQueue:
     def load(self) -> Load:
         running = sum(worker.load.running for worker in self._workers)
         waiting = max(len(self._unfinished) - running, 0)
-        return Load(
-            running, waiting, sum(worker.load.cache_pages_in_use for worker in self._workers)
-        )
+        pages = sum(worker.load.cache_pages_in_use for worker in self._workers)
+        return Load(running, waiting, pages)
 
-    def open(self, group_id: str, tenant: int, seconds: float, needed: int, wanted: int) -> Group:
+    def admit(self, caller: Caller, needed: int = 1, wanted: int = 1) -> Group:
         """Take the `needed` places, and up to `wanted` if they are free, or refuse now."""
         capacity = self._places.capacity
         if needed > capacity:
-            message = f"the request asks for {needed:,} answers at once, and this server's queue holds {capacity:,}"
-            raise ApiError("invalid_request", message, "n")
+            asked = f"the request asks for {needed:,} answers at once"
+            message = f"{asked}, and this server's queue holds {capacity:,}"
+            raise ServiceError("invalid_request", message, "n")
         if self.ready is None:
-            raise ApiError("not_ready", "the model is still loading")
-        room = self._places.room(tenant)
-        if room < needed:
-            raise self.overloaded(
-                f"the queue is full: it has room for {room:,} more of {capacity:,} answers"
-            )
-        group = Group(group_id, tenant, min(wanted, room))
-        self._places.take(tenant, group.places)
+            raise ServiceError("not_ready", "the model is still loading")
+        available = self._places.available(caller.tenant)
+        if available < needed:
+            room = f"it has room for {available:,} more of {capacity:,} answers"
+            raise self.overloaded(f"the queue is full: {room}")
+
+        group = Group(self, caller, places=min(max(wanted, needed), available))
+        self._places.take(caller.tenant, group.places)
         self._groups.add(group)
-        late = f"no answer within {self._settings.request_timeout:g} seconds"
-        group.deadline = asyncio.get_running_loop().call_later(
-            seconds, self.close, group, "deadline_exceeded", late
-        )
+        seconds_left = caller.arrived + self._timeout - time.monotonic()
+        group.deadline = asyncio.get_running_loop().call_later(seconds_left, self._expire, group)
         return group
 
-    def overloaded(self, message: str) -> ApiError:
-        """Refusing takes time from answering, so the more callers are refused, the longer each is told to wait."""
+    def overloaded(self, message: str) -> ServiceError:
+        """Refusing takes time too, so the more are refused, the longer each is told to wait."""
         now = time.monotonic()
-        self._refusals.append(now)
-        recent = len(self._refusals) - bisect_left(self._refusals, now - _LONGEST_RETRY)
-        error = ApiError("overloaded", message)
-        error.retry_seconds = min(1 + recent // _REFUSALS_PER_SECOND_OF_WAIT, _LONGEST_RETRY)
+        times = self._refusal_times
+        times.append(now)
+        recent = len(times) - bisect_left(times, now - _MAX_RETRY_SECONDS)
+        error = ServiceError("overloaded", message)
+        error.retry_seconds = min(1 + recent // _REFUSALS_PER_SECOND_OF_WAIT, _MAX_RETRY_SECONDS)
         return error
 
-    def submit(self, group: Group, request: Request) -> Callable[[], Awaitable[Reply]]:
-        """Return a function that gives the request's next reply. Each but the last is a Delta."""
+    def submit(self, group: Group, request: Request) -> _Ticket:
         if group.closed_by:
-            raise ApiError.of(group.closed_by, None)
-        request = replace(request, id=f"{group.id}-{next(self._numbers)}", tenant=group.tenant)
-        ticket = _Ticket(request, group)
+            raise ServiceError.of(group.closed_by)
+        ticket = _Ticket(f"{group.caller.id}-{next(self._numbers)}", request, group)
         group.unread.add(ticket)
-        self._unfinished[request.id] = ticket
+        self._unfinished[ticket.id] = ticket
         self._dispatch(ticket)
-
-        async def next_reply() -> Reply:
-            reply = await ticket.replies.get()
-            if not isinstance(reply, Delta):
-                group.unread.discard(ticket)
-            return reply
-
-        return next_reply
+        return ticket
 
     def close(self, group: Group, code: str, message: str) -> None:
-        """Free the group's places and stop its work. Whoever still waits for a reply gets this error."""
+        """Free the group's places and stop its work. Whoever still waits gets this error."""
         if group.closed_by:
             return
-        group.closed_by = Failed(group.id, code, message)
+        group.closed_by = Failed(group.caller.id, code, message)
         self._groups.remove(group)
-        self._places.give_back(group.tenant, group.places)
+        self._places.give_back(group.caller.tenant, group.places)
         if group.deadline:
             group.deadline.cancel()
         for worker in self._workers:
-            worker.close_group(
-                group.id, [ticket.request.id for ticket in group.unread if ticket.worker is worker]
-            )
+            unfinished = [ticket.id for ticket in group.unread if ticket.worker is worker]
+            worker.close_group(group.caller.id, unfinished)
         for ticket in group.unread:
             self._finish(ticket)
             while not ticket.replies.empty():
@@ -149,34 +163,24 @@ class RequestQueue:
             ticket.replies.put_nowait(group.closed_by)
         group.unread.clear()
 
+    def close_all(self) -> None:
+        for group in list(self._groups):
+            self.close(group, "shutting_down", "the server stopped before this answer was complete")
+
+    def _expire(self, group: Group) -> None:
+        self.close(group, "deadline_exceeded", f"no answer within {self._timeout:g} seconds")
+
     def _dispatch(self, ticket: _Ticket) -> None:
-        worker = self._worker_for(ticket.request)
-        if worker is None:
+        """With no worker ready, the ticket waits for `_on_change`."""
+        caller = ticket.group.caller
+        ticket.worker = choose_worker(self._workers, caller.tenant, ticket.request)
+        if ticket.worker is None:
             return
-        ticket.worker = worker
         ticket.attempts += 1
         try:
-            worker.submit(ticket.group.id, ticket.request)
+            ticket.worker.submit(caller.id, caller.tenant, ticket.id, ticket.request)
         except Exception as error:  # whatever cannot be sent fails alone
-            self._deliver(failure(ticket.request.id, error))
-
-    def _worker_for(self, request: Request) -> Worker | None:
-        """Requests with one constraint and one beginning go to one worker, while that is not much the busiest."""
-        ready = [worker for worker in self._workers if worker.is_responsive]
-        ready = ready or [worker for worker in self._workers if worker.ready]
-        idlest = min(ready, key=lambda worker: len(worker.requests), default=None)
-        if idlest is None or len(ready) == 1:
-            return idlest
-        prompt = request.prompt if isinstance(request, Generate) else ""
-        beginning = (prompt if isinstance(prompt, str) else prompt[0]["content"])[
-            :_AFFINITY_CHARACTERS
-        ]
-        usual = self._workers[
-            hash((request.tenant, request.constraint or beginning)) % len(self._workers)
-        ]
-        if usual in ready and len(usual.requests) <= len(idlest.requests) + _AFFINITY_SLACK:
-            return usual
-        return idlest
+            self._deliver(Failed.of(ticket.id, error))
 
     def _deliver(self, reply: Reply) -> None:
         ticket = self._unfinished.get(reply.id)
@@ -191,52 +195,42 @@ class RequestQueue:
             self._metrics.record(reply, time.monotonic() - ticket.started)
 
     def _finish(self, ticket: _Ticket) -> None:
-        self._unfinished.pop(ticket.request.id, None)
+        self._unfinished.pop(ticket.id, None)
+        self._detach(ticket)
+
+    def _detach(self, ticket: _Ticket) -> None:
         if ticket.worker:
-            ticket.worker.requests.discard(ticket.request.id)
+            ticket.worker.request_ids.discard(ticket.id)
         ticket.worker = None
 
-    def _changed(self, worker: Worker) -> None:
-        for request_id in [] if worker.ready else list(worker.requests):
-            ticket = self._unfinished[request_id]
-            if ticket.has_streamed:
-                self._deliver(
-                    Failed(
-                        request_id, "worker_died", "the worker stopped in the middle of this answer"
-                    )
-                )
-            elif ticket.attempts > 1:
-                self._deliver(
-                    Failed(
-                        request_id,
-                        "worker_died_twice",
-                        "two workers stopped while running this request",
-                    )
-                )
-            worker.requests.discard(request_id)
-            ticket.worker = None
+    def _on_change(self, worker: Worker) -> None:
+        if not worker.ready:
+            for request_id in list(worker.request_ids):
+                self._fail_or_requeue(self._unfinished[request_id])
         for ticket in list(self._unfinished.values()):
             if ticket.worker is None:
                 self._dispatch(ticket)
-        if self._on_ready and worker.ready and all(other.ready for other in self._workers):
-            self._on_ready(worker.ready)
-            self._on_ready = None
+        if all(each.ready for each in self._workers):
+            self.started.set()
 
-    async def run(self, on_ready: Callable[[Ready], None]) -> str:
-        """Keep the workers running until cancelled, calling `on_ready` once. If one cannot start, return why."""
-        self._on_ready = on_ready
-        tasks = [
-            asyncio.create_task(worker.run(self._deliver, self._changed))
-            for worker in self._workers
-        ]
+    def _fail_or_requeue(self, ticket: _Ticket) -> None:
+        """Its worker has died."""
+        if ticket.has_streamed:
+            message = "the worker stopped in the middle of this answer"
+            self._deliver(Failed(ticket.id, "worker_died", message))
+        elif ticket.attempts > 1:
+            message = "two workers stopped while running this request"
+            self._deliver(Failed(ticket.id, "worker_died_twice", message))
+        else:
+            self._detach(ticket)
+
+    async def run(self) -> None:
+        """Keep the workers running until cancelled. Raise StartError if one cannot start."""
+        tasks = [asyncio.create_task(worker.run()) for worker in self._workers]
         try:
-            return await next(asyncio.as_completed(tasks))
+            await asyncio.gather(*tasks)
         finally:
-            self.stop_all()
+            self.close_all()
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-
-    def stop_all(self) -> None:
-        for group in list(self._groups):
-            self.close(group, "shutting_down", "the server stopped before this answer was complete")

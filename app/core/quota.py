@@ -4,14 +4,14 @@ from collections import Counter
 
 
 class Quota:
-    """Any tenant may use all of it. One that is under its even share gets that share even when others have done so."""
+    """Any tenant may use all of it. Even then, each of the others can have its even share."""
 
     def __init__(self, capacity: int, tenants: int) -> None:
         self.capacity = capacity
         self._share = -(-capacity // tenants)
         self._used: Counter[int] = Counter()
 
-    def room(self, tenant: int) -> int:
+    def available(self, tenant: int) -> int:
         return max(self.capacity - self._used.total(), self._share - self._used[tenant], 0)
 
     def take(self, tenant: int, amount: int) -> None:

@@ -1,35 +1,23 @@
-"""Takes a route's request through the queue, and gives back its replies."""
+"""The core's front: takes a request, and yields the events of its answers."""
 
 import asyncio
-import time
-import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
-from typing import Any, cast
+from typing import NamedTuple
 
-import click
-from msgspec.structs import asdict
-
+from castwell.app.core.events import Events
 from castwell.app.core.metrics import Metrics
+from castwell.app.core.preparation import Prepared, prepare
 from castwell.app.core.queue import Group, RequestQueue
+from castwell.app.core.requests import Caller, Request
 from castwell.app.core.settings import Settings
-from castwell.app.http.errors import ApiError
-from castwell.app.http.requests import HttpRequest
-from castwell.app.http.tracing import TRACE
-from castwell.grammars.constraint import Constraint
-from castwell.models.protocol import (
-    Check,
-    Checked,
-    Delta,
-    Done,
-    Failed,
-    Generate,
-    Preview,
-    Previewed,
-    Reply,
-    TemplateHabits,
-)
+from castwell.app.core.writer import AnswerWriter
+from castwell.models.chat.format import ChatFormat
+
+
+class Submission(NamedTuple):
+    group: Group  # close it once the answers have been delivered, or to abort them
+    answers: list[Events]  # the samples of the first prompt, then those of the next
 
 
 class Service:
@@ -39,79 +27,37 @@ class Service:
         self.queue = RequestQueue(settings, self.metrics)
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[asyncio.Task[str]]:
-        """Start the workers and wait until they are ready. Give the task that keeps them running."""
-        ready: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        workers = asyncio.create_task(self.queue.run(ready.set_result))
+    async def running(self) -> AsyncIterator[asyncio.Task[None]]:
+        """Start the workers, or raise StartError. Give the task that keeps them running."""
+        supervisor = asyncio.create_task(self.queue.run())
+        started = asyncio.create_task(self.queue.started.wait())
         try:
-            await asyncio.wait([ready, workers], return_when=asyncio.FIRST_COMPLETED)
-            if workers.done():
-                raise click.ClickException(workers.result())
-            yield workers
+            await asyncio.wait([supervisor, started], return_when=asyncio.FIRST_COMPLETED)
+            if supervisor.done():
+                supervisor.result()
+            yield supervisor
         finally:
-            workers.cancel()
-            await asyncio.wait([workers])
+            started.cancel()
+            supervisor.cancel()
+            await asyncio.wait([supervisor])
 
-    def admit(self, http: HttpRequest, needed: int = 1, wanted: int = 1) -> Group:
-        """Take a place in the queue for each answer that is to be underway at once. Later calls change nothing."""
-        if http.group:
-            return http.group
-        trace = TRACE.get()
-        seconds = trace.started + self.settings.request_timeout - time.monotonic()
-        http.group = self.queue.open(trace.id, trace.tenant, seconds, needed, max(wanted, needed))
-        close = partial(
-            self.queue.close, http.group, "client_disconnected", "the client disconnected"
-        )
+    @property
+    def chat_format(self) -> ChatFormat:
+        ready = self.queue.ready
+        return ready.chat_format if ready else ChatFormat()
 
-        async def watch() -> None:
-            """Litestar neither cancels a handler nor closes a stream when the client leaves."""
-            try:
-                while (await http.receive())["type"] != "http.disconnect":
-                    pass
-            finally:
-                close()
+    def prepare(self, request: Request) -> Prepared:
+        """This work grows with the request, and may run on another thread."""
+        return prepare(request, self.chat_format)
 
-        trace.cleanups += [asyncio.create_task(watch()).cancel, close]
-        return http.group
-
-    async def precompile(self, constraint: Constraint) -> None:
-        """Compile a constraint for no caller, and raise what a caller would get."""
-        group = self.queue.open(
-            uuid.uuid4().hex, 0, self.settings.request_timeout, needed=0, wanted=0
-        )
-        try:
-            await self._ask(group, Check("", constraint, []), None)
-        finally:
-            self.queue.close(group, "shutting_down", "the check is over")
-
-    def habits(self) -> TemplateHabits:
-        return self.queue.ready.habits if self.queue.ready else TemplateHabits()
-
-    async def check(
-        self, http: HttpRequest, constraint: Constraint, texts: list[str], field: str | None
-    ) -> Checked:
-        """`field` is the one to blame for a fault in the constraint."""
-        return cast(Checked, await self._ask(self.admit(http), Check("", constraint, texts), field))
-
-    async def reasoning_opening(self, http: HttpRequest, request: Generate) -> str | None:
-        """Return the text that begins the model's reasoning, or None if it does not reason after this prompt."""
-        if not self.habits().may_reason or isinstance(request.prompt, str):
-            return None
-        return cast(
-            Previewed, await self._ask(self.admit(http), Preview(**asdict(request)), None)
-        ).opening
-
-    async def _ask(self, group: Group, request: Preview | Check, field: str | None) -> Reply:
-        if isinstance(reply := await self.queue.submit(group, request)(), Failed):
-            raise ApiError.of(reply, field)
-        return reply
-
-    async def generate(
-        self, http: HttpRequest, request: Generate, field: str | None
-    ) -> AsyncIterator[Delta | Done]:
-        next_reply = self.queue.submit(self.admit(http), request)
-        while isinstance(reply := await next_reply(), Delta):
-            yield reply
-        if isinstance(reply, Failed):
-            raise ApiError.of(reply, field)
-        yield cast(Done, reply)
+    def submit(self, caller: Caller, prepared: Prepared) -> Submission:
+        """Take a place in the queue for each answer, or refuse. An answer runs once it is read."""
+        request = prepared.request
+        needed = len(prepared.prompts) * request.samples
+        group = self.queue.admit(caller, needed, wanted=prepared.useful_places)
+        answers = [
+            prepared.write(AnswerWriter(group, request, prompt, sample, self.chat_format))
+            for prompt in prepared.prompts
+            for sample in range(request.samples)
+        ]
+        return Submission(group, answers)

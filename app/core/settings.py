@@ -1,28 +1,33 @@
-"""The server's settings, as the command line gives them."""
+"""The service's settings."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
-from castwell.models.protocol import WorkerSettings
+from castwell.models.protocol import OnLength, WorkerSettings
 
 
 @dataclass(frozen=True)
 class Settings:
-    worker: WorkerSettings
-    served_model_name: str
-    host: str
-    port: int
-    api_keys: tuple[str, ...] = field(repr=False)
-    allowed_hosts: tuple[str, ...]
-    endpoints: tuple[str, ...]
-    max_queue: int
-    request_timeout: float
-    hang_seconds: float
-    drain_seconds: float
-    max_body_bytes: int
-    describe_schema: bool | None  # None leaves each route its own default
-    extra_keys: bool
-    on_length: Literal["error", "close"]
+    """`castwell serve --help` describes these, and takes its defaults from here."""
+
+    worker: WorkerSettings = field(default_factory=WorkerSettings)
+    served_model_name: str | None = None
+    host: str = "127.0.0.1"
+    port: int = 8000
+    api_keys: tuple[str, ...] = field(default=(), repr=False)
+    allowed_hosts: tuple[str, ...] = ()
+    endpoints: tuple[str, ...] = ()
+    max_queue: int = 1024
+    request_timeout: float = 600
+    hang_seconds: float = 120
+    drain_seconds: float = 30
+    max_body_bytes: int = 8 << 20
+    describe_schema: bool | None = None  # None leaves each route its own default
+    extra_keys: bool = False
+    on_length: OnLength = "error"
+
+    @property
+    def model_name(self) -> str:
+        return self.served_model_name or self.worker.model
 
     @property
     def tenants(self) -> int:

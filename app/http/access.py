@@ -2,13 +2,18 @@
 
 import hmac
 import ipaddress
-from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
+from litestar.connection import ASGIConnection
+from litestar.datastructures import Headers
+from litestar.handlers import BaseRouteHandler
+from litestar.types import Guard
+
+from castwell.app.core.errors import ServiceError
 from castwell.app.core.settings import Settings
-from castwell.app.http.errors import ApiError
-from castwell.app.http.tracing import TRACE
+from castwell.app.http.exchange import exchange_of
 
 
 def is_loopback(host: str) -> bool:
@@ -18,34 +23,44 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def guard(settings: Settings) -> Guard:
+    keys = [key.encode() for key in settings.api_keys]
+    allowed_hosts = {_host_in(f"//{name}") for name in settings.allowed_hosts}
+
+    async def check(
+        connection: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHandler
+    ) -> None:
+        if route.opt.get("public"):
+            return
+        if not keys:
+            _check_hosts(connection.headers, allowed_hosts)
+            return
+        exchange = exchange_of(connection.scope)
+        exchange.caller = replace(exchange.caller, tenant=_key_number(connection.headers, keys))
+
+    return check
+
+
+def _key_number(headers: Headers, keys: list[bytes]) -> int:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    matches = [hmac.compare_digest(given.strip().encode("latin-1"), key) for key in keys]
+    if scheme.lower() != "bearer" or not any(matches):
+        raise ServiceError("invalid_api_key", "send a valid key as `Authorization: Bearer KEY`")
+    return matches.index(True)
+
+
+def _check_hosts(headers: Headers, allowed: set[str]) -> None:
+    """Without a key, any web page that the operator opens could call a server on their machine."""
+    urls = [f"//{headers.get('host', 'localhost')}", headers.get("origin")]
+    for url in filter(None, urls):
+        host = _host_in(url)
+        if not is_loopback(host) and host not in allowed:
+            message = f"`{host or url}` is not one of this server's --allowed-host names"
+            raise ServiceError("host_not_allowed", message)
+
+
 def _host_in(url: str) -> str:
     try:
         return urlsplit(url).hostname or ""
     except ValueError:
         return ""
-
-
-def guard(settings: Settings) -> Callable[[Any, Any], Awaitable[None]]:
-    keys = [key.encode() for key in settings.api_keys]
-    allowed = {_host_in(f"//{name}") for name in settings.allowed_hosts}
-
-    async def check(connection: Any, handler: Any) -> None:
-        headers = connection.headers
-        if handler.opt.get("public"):
-            return
-        if keys:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            matches = [hmac.compare_digest(given.strip().encode("latin-1"), key) for key in keys]
-            if scheme.lower() != "bearer" or not any(matches):
-                raise ApiError("invalid_api_key", "send a valid key as `Authorization: Bearer KEY`")
-            TRACE.get().tenant = matches.index(True)
-            return
-        # Without a key, any web page that the operator opens could otherwise call a server on their own machine.
-        for url in filter(None, (f"//{headers.get('host', 'localhost')}", headers.get("origin"))):
-            if not is_loopback(host := _host_in(url)) and host not in allowed:
-                raise ApiError(
-                    "host_not_allowed",
-                    f"`{host or url}` is not one of this server's --allowed-host names",
-                )
-
-    return check

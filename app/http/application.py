@@ -1,74 +1,83 @@
-"""Puts the routes together as an ASGI application."""
+"""The service with its routes, as an ASGI application that uvicorn or Ray runs."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
-from litestar import Litestar, MediaType, get
+from litestar import Litestar, get
 from litestar.datastructures import State
-from litestar.di import Provide
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
+from litestar.types import ASGIApp, ControllerRouterHandler
 
 from castwell.app.core.service import Service
+from castwell.app.core.settings import Settings
 from castwell.app.http import health, native
 from castwell.app.http.access import guard
-from castwell.app.http.endpoints import Endpoint, add_types, route_for
+from castwell.app.http.body_budget import BodyBudget
+from castwell.app.http.endpoints import load_endpoint
 from castwell.app.http.errors import error_response
-from castwell.app.http.openai import chat, responses
-from castwell.app.http.requests import BodyBudget, HttpRequest
-from castwell.app.http.tracing import traced
+from castwell.app.http.exchange import with_exchanges
+from castwell.app.http.openai.chat import chat_completions
+from castwell.app.http.openai.completions import completions
+from castwell.app.http.openai.models import list_models
+from castwell.app.http.openai.responses import responses
+from castwell.app.http.playground import playground
+from castwell.app.http.requests import HttpRequest, ServerState
 
 
-def create_app(
-    service: Service, endpoints: Sequence[Endpoint] = (), lifespan: Sequence[Any] = ()
-) -> Any:
-    page = Path(__file__).parent.joinpath("playground", "index.html").read_text(encoding="utf-8")
+class Application:
+    def __init__(self, settings: Settings) -> None:
+        self.service = Service(settings)
+        self._endpoints = [load_endpoint(option) for option in settings.endpoints]
 
-    @get("/", media_type=MediaType.HTML, include_in_schema=False, opt={"public": True})
-    async def playground() -> str:
-        return page
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[asyncio.Task[None]]:
+        """As `Service.running`, and the endpoints are compiled too."""
+        async with self.service.running() as supervisor:
+            for endpoint in self._endpoints:
+                await endpoint.compile(self.service)
+            yield supervisor
 
-    @get("/openapi.json", include_in_schema=False)
-    async def openapi_document(request: HttpRequest) -> dict[str, Any]:
-        document: dict[str, Any] = request.app.openapi_schema.to_schema()
-        for endpoint in endpoints:
-            add_types(document, endpoint)
-        return document
+    def asgi(self, lifespan: Sequence[Any] = ()) -> ASGIApp:
+        settings = self.service.settings
+        openapi = OpenAPIConfig(
+            title="Castwell",
+            version=version("castwell"),
+            render_plugins=[JsonRenderPlugin()],
+            use_handler_docstrings=True,
+        )
+        app = Litestar(
+            self._routes(),
+            exception_handlers={Exception: error_response},
+            guards=[guard(settings)],
+            lifespan=lifespan,
+            logging_config=None,
+            openapi_config=openapi,
+            request_class=HttpRequest,
+            request_max_body_size=settings.max_body_bytes,
+            state=State({"server": ServerState(self.service, BodyBudget(self.service))}),
+        )
+        return with_exchanges(app, self.service.metrics)
 
-    async def provide_service() -> Service:
-        return service
+    def _routes(self) -> list[ControllerRouterHandler]:
+        @get("/openapi.json", include_in_schema=False)
+        async def openapi_document(request: HttpRequest) -> dict[str, Any]:
+            document: dict[str, Any] = request.app.openapi_schema.to_schema()
+            for endpoint in self._endpoints:
+                endpoint.add_types(document)
+            return document
 
-    typed = map(route_for, endpoints)
-    app = Litestar(
-        [
+        return [
             native.router,
-            chat.router,
-            responses.responses,
+            list_models,
+            chat_completions,
+            completions,
+            responses,
             health.router,
             openapi_document,
             playground,
-            *typed,
-        ],
-        dependencies={"service": Provide(provide_service)},
-        exception_handlers={Exception: error_response},
-        guards=[guard(service.settings)],
-        lifespan=lifespan,
-        logging_config=None,
-        request_class=HttpRequest,
-        state=State(
-            {
-                "settings": service.settings,
-                "body_budget": BodyBudget(service.settings, service.queue),
-            }
-        ),
-        request_max_body_size=service.settings.max_body_bytes,
-        openapi_config=OpenAPIConfig(
-            "Castwell",
-            version("castwell"),
-            render_plugins=[JsonRenderPlugin()],
-            use_handler_docstrings=True,
-        ),
-    )
-    return traced(app, service.metrics)
+            *(endpoint.route() for endpoint in self._endpoints),
+        ]

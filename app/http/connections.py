@@ -1,14 +1,14 @@
-"""Ends connections that hold a socket or memory and send no request, which uvicorn would keep for ever."""
+"""Ends connections that send no request. uvicorn would keep them, and their memory, for ever."""
 
 import asyncio
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from castwell.app.http import limits
+from castwell.app.api import limits
 
 
 class GuardedProtocol(HttpToolsProtocol):
-    """Unlike uvicorn's keep-alive timer, this one runs from the first moment, and only a whole head stops it."""
+    """Unlike uvicorn's keep-alive timer, this runs from the start, until a whole head has come."""
 
     _timer: asyncio.TimerHandle | None = None
     _head_bytes: int | None = None  # while a head is being read

@@ -1,38 +1,113 @@
-"""Typed endpoints: a route of its own for each pydantic model or schema file that `--endpoint` names."""
+"""Typed endpoints: a route for each pydantic model or schema file that `--endpoint` names."""
 
-import asyncio
 import importlib
 import inspect
 import re
 import sys
-from collections.abc import AsyncIterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from types import ModuleType
+from typing import Any
 
-import click
 import msgspec
 from litestar import Response, post
 from litestar.handlers import HTTPRouteHandler
 from pydantic import BaseModel, ValidationError
 
-from castwell.app.core.answer import Answer, Part, Turn
+from castwell.app.api.constraints import ConstraintField
+from castwell.app.api.native import JsonFields
+from castwell.app.core.errors import ServiceError
+from castwell.app.core.requests import Caller, Request, Validate
 from castwell.app.core.service import Service
-from castwell.app.http.bodies import reseeded, schema_constraint, with_instruction
-from castwell.app.http.errors import ERROR_RESPONSES, ApiError
-from castwell.app.http.native import JsonFields, respond
+from castwell.app.core.settings import Settings
+from castwell.app.http.errors import ERROR_RESPONSES
+from castwell.app.http.native import generate
 from castwell.app.http.requests import HttpRequest
-from castwell.models.protocol import Generate
-
-_ATTEMPTS = 4
-_RETRY_TEMPERATURE = 0.8
-_OUR_PACKAGES = ("app", "models", "grammars")
+from castwell.models.chat.prompt import ChatPrompt
+from castwell.models.errors import StartError
+from castwell.models.protocol import Check, Checked
 
 
-class Endpoint(NamedTuple):
+@dataclass(frozen=True)
+class Endpoint:
     name: str
-    title: str
     schema: dict[str, Any]
-    model: type[BaseModel] | None
+    model: type[BaseModel] | None = None
+
+    @property
+    def _path(self) -> str:
+        return f"/generate/json/{self.name}"
+
+    @property
+    def _title(self) -> str:
+        return self.model.__name__ if self.model else self.name
+
+    @property
+    def _constraint_field(self) -> ConstraintField:
+        return ConstraintField("schema", "json", self.schema)
+
+    async def compile(self, service: Service) -> None:
+        """A schema that cannot be enforced stops the start."""
+        check = Check(self._constraint_field.constraint(service.settings.extra_keys))
+        try:
+            with closing(service.queue.admit(Caller(), needed=0, wanted=0)) as group:
+                await group.ask(check, Checked)
+        except ServiceError as error:
+            raise StartError(f"--endpoint {self.name}: {error}") from None
+
+    def route(self) -> HTTPRouteHandler:
+        description = self.schema.get("description")
+
+        @post(self._path, status_code=200, responses=ERROR_RESPONSES, description=description)
+        async def generate_typed(request: HttpRequest, data: JsonFields) -> Response[Any]:
+            return await generate(request, partial(self._to_request, data))
+
+        return generate_typed
+
+    def _to_request(self, body: JsonFields, settings: Settings) -> Request:
+        request = body.request_under(self._constraint_field, settings)
+        (prompt,) = request.prompts
+        instruction = self.schema.get("description")
+        if instruction and isinstance(prompt, ChatPrompt):
+            prompt = prompt.with_instruction(str(instruction))
+        method = None
+        if self.model:
+            method = Validate(self._title, partial(_find_fault, self.model))
+        # The caller's body has no schema to blame.
+        return replace(request, prompts=[prompt], method=method, constraint_param=None)
+
+    def add_types(self, document: dict[str, Any]) -> None:
+        """Type the endpoint's `value` in an OpenAPI document."""
+        components = document["components"]["schemas"]
+        # OpenAPI allows only these characters, and a generic model's name has brackets.
+        name = re.sub(r"[^\w.-]", "_", self._title, flags=re.ASCII)
+        while name in components:  # one of the server's own, or another endpoint's
+            name += "_"
+        reference = f"#/components/schemas/{name}"
+        text = msgspec.json.encode(self.schema).decode()
+        text = re.sub(r'"\$ref":"#(?=[/"])', f'"$ref":"{reference}', text)
+        components[name] = msgspec.json.decode(text)
+
+        reply = {"$ref": "#/components/schemas/GenerateReply"}
+        typed_reply = {"allOf": [reply, {"properties": {"value": {"$ref": reference}}}]}
+        document["paths"][self._path]["post"]["responses"]["200"] = {
+            "description": self._title,
+            "content": {"application/json": {"schema": typed_reply}},
+        }
+
+
+def _find_fault(model: type[BaseModel], text: str) -> str | None:
+    try:
+        model.model_validate_json(text)
+    except ValidationError as error:
+        causes = []
+        for problem in error.errors():
+            path = "/".join(map(str, problem["loc"]))
+            causes.append(f"/{path}: {problem['msg']}")
+        return "; ".join(causes)
+    return None
 
 
 def load_endpoint(option: str) -> Endpoint:
@@ -41,134 +116,21 @@ def load_endpoint(option: str) -> Endpoint:
         if not re.fullmatch(r"[\w-]+", name) or not source:
             raise ValueError("expected NAME=module:Model or NAME=schema.json")
         if Path(source).is_file() or ":" not in source:
-            schema = msgspec.json.decode(
-                Path(source).read_text(encoding="utf-8-sig"), type=dict[str, Any]
-            )
-            return Endpoint(name, name, schema, None)
-        model = getattr(_import_callers(source.partition(":")[0]), source.partition(":")[2])
+            text = Path(source).read_text(encoding="utf-8-sig")
+            return Endpoint(name, msgspec.json.decode(text, type=dict[str, Any]))
+        module, _, attribute = source.partition(":")
+        model = getattr(_import_from_working_folder(module), attribute)
         if not (inspect.isclass(model) and issubclass(model, BaseModel)):
             raise TypeError("it is not a pydantic model")
-        return Endpoint(name, model.__name__, model.model_json_schema(), model)
+        return Endpoint(name, model.model_json_schema(), model)
     except Exception as error:  # importing a module can raise anything
-        raise click.BadParameter(f"{option}: {error}", param_hint="--endpoint") from None
+        raise StartError(f"--endpoint {option}: {error}") from None
 
 
-def _import_callers(module: str) -> Any:
-    """Import from the working folder, where `app` and `models` may well be the caller's own."""
-
-    def take_out() -> dict[str, Any]:
-        return {
-            name: sys.modules.pop(name)
-            for name in list(sys.modules)
-            if name.partition(".")[0] in _OUR_PACKAGES
-        }
-
-    ours = take_out()
+def _import_from_working_folder(module: str) -> ModuleType:
+    """Afterwards the folder comes last on the path, so that it hides no library."""
     sys.path.insert(0, str(Path.cwd()))
     try:
         return importlib.import_module(module)
     finally:
         sys.path.append(sys.path.pop(0))
-        take_out()
-        sys.modules.update(ours)
-
-
-async def check_endpoints(service: Service, endpoints: Sequence[Endpoint]) -> None:
-    """Compile each schema, so that one which cannot be enforced stops the start."""
-    for endpoint in endpoints:
-        try:
-            await service.precompile(
-                schema_constraint(endpoint.schema, service.settings.extra_keys)
-            )
-        except ApiError as error:
-            raise click.ClickException(f"--endpoint {endpoint.name}: {error}") from None
-
-
-def route_for(endpoint: Endpoint) -> HTTPRouteHandler:
-    instruction = endpoint.schema.get("description")
-
-    @post(
-        f"/generate/json/{endpoint.name}",
-        status_code=200,
-        responses=ERROR_RESPONSES,
-        description=instruction,
-    )
-    async def generate_typed(
-        request: HttpRequest, data: JsonFields, service: Service
-    ) -> Response[Any]:
-        def translate() -> Generate:
-            prompt = data.conversation()
-            if instruction and not isinstance(prompt, str):
-                prompt = with_instruction(prompt, str(instruction))
-            constraint = schema_constraint(
-                endpoint.schema, data.allows_extra_keys(service.settings)
-            )
-            return data.request(prompt, constraint, service.settings, describe=True)
-
-        generate = await request.compute(translate)
-        generate.confidence = data.confidence
-
-        async def validated(model: type[BaseModel]) -> AsyncIterator[Part]:
-            """A stream gets nothing until an attempt has passed, since text is never retracted."""
-            for number in range(_ATTEMPTS):
-                attempt = reseeded(generate, number)
-                if number:
-                    warmer = max(generate.sampling.temperature or 0, _RETRY_TEMPERATURE)
-                    attempt.sampling = msgspec.structs.replace(attempt.sampling, temperature=warmer)
-                parts = [
-                    p
-                    async for p in Turn(
-                        service, request, attempt, None, data.max_reasoning_tokens
-                    ).answer()
-                ]
-                try:
-                    await asyncio.to_thread(
-                        model.model_validate_json, cast(Answer, parts[-1]).done.text
-                    )
-                except ValidationError as error:
-                    causes = "; ".join(
-                        f"/{'/'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()
-                    )
-                else:
-                    for part in parts:
-                        yield part
-                    return
-            raise ApiError(
-                "no_conforming_text",
-                f"{endpoint.title} refused {_ATTEMPTS} answers, the last for {causes}",
-            )
-
-        turn = Turn(service, request, generate, None, data.max_reasoning_tokens)
-        return await respond(
-            generate, validated(endpoint.model) if endpoint.model else turn.answer()
-        )
-
-    return generate_typed
-
-
-def add_types(document: dict[str, Any], endpoint: Endpoint) -> None:
-    """Type the endpoint's `value` in an OpenAPI document."""
-    components = document["components"]["schemas"]
-    name = re.sub(
-        r"[^\w.-]", "_", endpoint.title, flags=re.ASCII
-    )  # as OpenAPI demands; a generic model has brackets
-    while name in components:  # one of the server's own, or another endpoint's
-        name = f"{name}_"
-    path = f"#/components/schemas/{name}"
-    text = re.sub(
-        r'"\$ref":"#(?=[/"])',
-        lambda _: f'"$ref":"{path}',
-        msgspec.json.encode(endpoint.schema).decode(),
-    )
-    components[name] = msgspec.json.decode(text)
-    typed = {
-        "allOf": [
-            {"$ref": "#/components/schemas/GenerateReply"},
-            {"properties": {"value": {"$ref": path}}},
-        ]
-    }
-    replies = document["paths"][f"/generate/json/{endpoint.name}"]["post"]["responses"]
-    replies["200"] = {
-        "description": endpoint.title,
-        "content": {"application/json": {"schema": typed}},
-    }

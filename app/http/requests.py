@@ -1,120 +1,143 @@
-"""Receives a request's body within limits of time and memory, and keeps large ones off the event loop."""
+"""Receives a request's body within limits of time and memory, and hands its work to the core."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from litestar import Request
+from litestar import Request as LitestarRequest
 
-from castwell.app.core.queue import Group, RequestQueue
-from castwell.app.core.quota import Quota
+from castwell.app.api import limits
+from castwell.app.api.parsing import count_values, parse, refuse_too_many
+from castwell.app.core.errors import ServiceError
+from castwell.app.core.events import Events
+from castwell.app.core.queue import Group
+from castwell.app.core.requests import Request
+from castwell.app.core.service import Service
 from castwell.app.core.settings import Settings
-from castwell.app.http import limits
-from castwell.app.http.errors import ApiError
-from castwell.app.http.parsing import count_values, parse, refuse_too_many
-from castwell.app.http.tracing import TRACE
+from castwell.app.http.body_budget import BodyBudget
+from castwell.app.http.exchange import Exchange, exchange_of
 
 _T = TypeVar("_T")
 
-_BODIES_HELD = 8  # of the largest size
-_LEAST_CAPACITY = 64 << 20
-_FREE_BYTES = 64 << 10  # of each body, so that large ones never shut out small ones
 _BYTES_PER_VALUE = 128
 _SMALL_BODY_BYTES = 16 << 10  # parsed in a few milliseconds, whatever it holds
 
 
-class BodyBudget:
-    """The memory that the bodies of all unfinished requests may take, and their turns at a thread."""
+@dataclass
+class ServerState:
+    """What all the requests to one application share."""
 
-    def __init__(self, settings: Settings, queue: RequestQueue) -> None:
-        self._quota = Quota(
-            max(_BODIES_HELD * settings.max_body_bytes, _LEAST_CAPACITY), settings.tenants
-        )
-        self._queue = queue
-        self.turns = defaultdict[int, asyncio.Lock](asyncio.Lock)  # by tenant
-
-    def try_resize(self, tenant: int, before: int, after: int) -> bool:
-        """Change what one body is charged. If there is no room, it is charged nothing."""
-        self._quota.give_back(tenant, max(before - _FREE_BYTES, 0))
-        charge = max(after - _FREE_BYTES, 0)
-        if charge > self._quota.room(tenant):
-            return False
-        self._quota.take(tenant, charge)
-        return True
-
-    def refusal(self) -> ApiError:
-        return self._queue.overloaded(
-            f"other requests' bodies fill the {self._quota.capacity >> 20} MiB set aside"
-        )
+    service: Service
+    body_budget: BodyBudget
+    thread_locks: dict[int, asyncio.Lock] = field(  # by tenant
+        default_factory=lambda: defaultdict(asyncio.Lock)
+    )
 
 
-class HttpRequest(Request[Any, Any, Any]):
+class HttpRequest(LitestarRequest[Any, Any, Any]):
     """Litestar gets a route's `data` from `json`, after asking `body` whether there is any."""
 
     _charged = 0
     _is_small = True
-    group: Group | None = None  # once it has been admitted
+
+    @property
+    def exchange(self) -> Exchange:
+        return exchange_of(self.scope)
+
+    @property
+    def service(self) -> Service:
+        return self._server.service
+
+    @property
+    def _server(self) -> ServerState:
+        server: ServerState = self.app.state.server
+        return server
+
+    async def submit(
+        self, translate: Callable[[Settings], Request]
+    ) -> tuple[Request, list[Events]]:
+        """Give the core the request that `translate` makes. Return it, with its answers."""
+        service = self.service
+        prepared = await self.compute(lambda: service.prepare(translate(service.settings)))
+        group, answers = service.submit(self.exchange.caller, prepared)
+        self.hold(group)
+        return prepared.request, answers
+
+    def hold(self, group: Group) -> None:
+        """Keep the group's places until the reply has been sent, or the client has left."""
+        self.exchange.cleanup.callback(group.close)
+        watching = asyncio.create_task(self._close_on_disconnect(group))
+        self.exchange.cleanup.callback(watching.cancel)
+
+    async def _close_on_disconnect(self, group: Group) -> None:
+        """Litestar neither cancels a handler nor closes a stream when the client leaves."""
+        try:
+            while (await self.receive())["type"] != "http.disconnect":
+                pass
+        finally:
+            group.close()
+
+    async def compute(self, work: Callable[[], _T]) -> _T:
+        """Do work that grows with the body, on a thread unless the body is small."""
+        if self._is_small:
+            return work()
+        return await self.on_thread(work)
+
+    async def on_thread(self, work: Callable[[], _T]) -> _T:
+        """A thread still takes the GIL. With one at a time for a tenant, the loop can catch up."""
+        async with self._server.thread_locks[self.exchange.caller.tenant]:
+            return await asyncio.to_thread(work)
 
     async def body(self) -> bytes:
         return b"unread"  # the real bytes are not kept, and an empty body gets a message of ours
 
     async def json(self) -> Any:
-        TRACE.get().cleanups.append(partial(self._try_charge, 0))
+        self.exchange.cleanup.callback(self._try_charge, 0)
         body = await self._receive_body()
         self._is_small = len(body) <= _SMALL_BODY_BYTES
-        model = self.route_handler.parsed_fn_signature.parameters["data"].annotation
         values = await self.compute(partial(count_values, body))
         refuse_too_many(values)
         self._charge(len(body) + values * _BYTES_PER_VALUE)
+        model = self.route_handler.parsed_fn_signature.parameters["data"].annotation
         data, values = await self.compute(partial(parse, body, values, model))
         self._charge(len(body) + values * _BYTES_PER_VALUE)
         return data
 
-    async def compute(self, work: Callable[[], _T]) -> _T:
-        """For work that grows with the body."""
-        return work() if self._is_small else await self.off_the_loop(work)
-
-    async def off_the_loop(self, work: Callable[[], _T]) -> _T:
-        """A thread still takes the GIL. With one piece of a tenant's work at a time, the loop catches up between."""
-        async with self._budget.turns[TRACE.get().tenant]:
-            return await asyncio.to_thread(work)
-
-    @property
-    def _budget(self) -> BodyBudget:
-        budget: BodyBudget = self.app.state.body_budget
-        return budget
-
     def _charge(self, size: int) -> None:
         if not self._try_charge(size):
-            raise self._budget.refusal()
+            raise self._server.body_budget.refusal()
 
     def _try_charge(self, size: int) -> bool:
-        fits = self._budget.try_resize(TRACE.get().tenant, self._charged, size)
+        tenant = self.exchange.caller.tenant
+        fits = self._server.body_budget.try_resize(tenant, self._charged, size)
         self._charged = size if fits else 0
         return fits
 
     async def _receive_body(self) -> bytes:
-        """A body for which there is no room is still read to its end, or its sender might miss the refusal."""
-        settings: Settings = self.app.state.settings
+        """A body that does not fit is still read to its end, or its sender may miss the refusal."""
+        max_seconds = self.service.settings.request_timeout
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + settings.request_timeout
+        deadline = loop.time() + max_seconds
+
+        def next_deadline() -> float:
+            return min(loop.time() + limits.SILENT_SECONDS, deadline)
+
         chunks = []
         fits = True
         try:
-            async with asyncio.timeout_at(
-                min(loop.time() + limits.SILENT_SECONDS, deadline)
-            ) as timeout:
+            async with asyncio.timeout_at(next_deadline()) as timeout:
                 async for chunk in self.stream():
-                    timeout.reschedule(min(loop.time() + limits.SILENT_SECONDS, deadline))
+                    timeout.reschedule(next_deadline())
                     chunks.append(chunk)
                     fits = fits and self._try_charge(self._charged + len(chunk))
                     if not fits:
                         chunks.clear()
         except TimeoutError:
-            message = f"the body paused for {limits.SILENT_SECONDS} seconds, or took over {settings.request_timeout:g}"
-            raise ApiError("body_timeout", message) from None
+            paused = f"the body paused for {limits.SILENT_SECONDS} seconds"
+            raise ServiceError("body_timeout", f"{paused}, or took over {max_seconds:g}") from None
         if not fits:
-            raise self._budget.refusal()
+            raise self._server.body_budget.refusal()
         return b"".join(chunks)

@@ -1,9 +1,11 @@
-"""Keeps the server's batch full with a file's rows."""
+"""Keeps the batch full with a file's rows, and writes their results in order."""
 
 import asyncio
 import sys
 from collections import deque
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,47 +13,61 @@ from typing import Any
 import click
 import msgspec
 
-from castwell.app.cli.clients import NewClient
+from castwell.app.client.connection import Connection
+from castwell.app.client.errors import CastwellError, RequestError, ServerError, StartError
+from castwell.app.client.transport import Transport
 from castwell.app.records.formats import check_writable
 from castwell.app.records.layout import Result
-from castwell.app.records.posting import Poster, Refusal
 from castwell.app.records.reading import Row, Table
 from castwell.app.records.writing import Output, Progress
 
 SOME_ROWS_MARKED = 3
 
-_CLIENTS = 48
+_CONCURRENCY = 48
 _WINDOW = 1024  # rows held while an earlier one is unfinished
+_RESUME = "run the same command again to resume"
 
 
-def run(
-    server: AbstractAsyncContextManager[NewClient],
-    source: Path,
-    schema: Path,
-    prompt: str,
-    output: Path,
-    encoding: str,
-    header_line: int | None,
-    **sampling: Any,
-) -> int:
+@dataclass(frozen=True)
+class Job:
+    """`castwell batch --help` describes these."""
+
+    source: Path
+    schema: Path
+    prompt: str
+    output: Path
+    encoding: str
+    header_line: int | None
+    sampling: dict[str, Any]  # in the command line's order, which a stored job's digest holds
+
+
+class _Reply(msgspec.Struct):
+    value: Any
+    finish_reason: str
+    closed: list[str]
+
+
+def run(job: Job, transport: Transport) -> int:
     """Return the exit status."""
-    check_writable(output)
-    shared = {"schema": _read_schema(schema), "on_length": "close", "extra_keys": False, **sampling}
+    check_writable(job.output)
+    schema = _read_schema(job.schema)
+    fields = {"schema": schema, "on_length": "close", "extra_keys": False, **job.sampling}
     # Read before the event loop starts, which would put Ctrl-C off until a pipe had ended.
-    with closing(Table(source, prompt, encoding, header_line)) as table:
+    with closing(Table(job.source, job.prompt, job.encoding, job.header_line)) as table:
         if table.notice:
-            click.echo(f"{source}: {table.notice}", err=True)
+            click.echo(f"{job.source}: {table.notice}", err=True)
         # A stored job resumes only while this digest stays the same.
-        job = table.source.digest(prefix=msgspec.json.encode([prompt, shared]))
+        digest = table.source.digest(prefix=msgspec.json.encode([job.prompt, fields]))
         try:
-            progress = asyncio.run(_convert(server, table, shared, output, job))
+            progress = asyncio.run(_convert(transport, table, fields, job.output, digest))
         except KeyboardInterrupt:
-            message = "interrupted; run the same command again to resume"
-            raise click.ClickException(message) from None
-    click.echo(
-        f"{output}: {progress.rows} rows, {progress.marked} of them bad, failed or closed early",
-        err=True,
-    )
+            raise click.ClickException(f"interrupted; {_RESUME}") from None
+        except StartError as error:
+            raise click.ClickException(str(error)) from None
+        except CastwellError as error:  # trouble that is no verdict on one row
+            raise click.ClickException(f"{error}; {_RESUME}") from None
+    marked = f"{progress.marked} of them bad, failed or closed early"
+    click.echo(f"{job.output}: {progress.rows} rows, {marked}", err=True)
     return SOME_ROWS_MARKED if progress.marked else 0
 
 
@@ -63,29 +79,29 @@ def _read_schema(path: Path) -> Any:
 
 
 async def _convert(
-    server: AbstractAsyncContextManager[NewClient],
-    table: Table,
-    shared: dict[str, Any],
-    path: Path,
-    job: str,
+    transport: Transport, table: Table, fields: dict[str, Any], path: Path, digest: str
 ) -> Progress:
-    async with AsyncExitStack() as stack:
-        new_client = await stack.enter_async_context(server)
-        poster = Poster([await stack.enter_async_context(new_client()) for _ in range(_CLIENTS)])
-        checked = await poster.check(shared["schema"])
-        if isinstance(checked, Refusal):
-            raise click.BadParameter(checked.message, param_hint="--schema")
-        output = stack.enter_context(closing(Output(path, job, table, shared["schema"])))
-        await _write_remaining(poster, table, shared, output)
-        output.finish()
+    say_busy_once = cache(lambda: click.echo("the server is busy; the job waits for it", err=True))
+    connection = Connection(transport, _CONCURRENCY, on_busy=say_busy_once)
+    try:
+        await _check_schema(connection, fields["schema"])
+        with closing(Output(path, digest, table, fields["schema"])) as output:
+            await _write_remaining(connection, table, fields, output)
+            output.finish()
+    finally:
+        await connection.close()
     return output.progress
 
 
+async def _check_schema(connection: Connection, schema: Any) -> None:
+    try:
+        await connection.call("check", {"schema": schema}, dict[str, Any])
+    except (RequestError, ServerError) as error:
+        raise click.BadParameter(str(error), param_hint="--schema") from None
+
+
 async def _write_remaining(
-    poster: Poster,
-    table: Table,
-    shared: dict[str, Any],
-    output: Output,
+    connection: Connection, table: Table, fields: dict[str, Any], output: Output
 ) -> None:
     rows = islice(table, output.progress.rows, None)
     pending = deque[asyncio.Task[Result]]()
@@ -96,32 +112,39 @@ async def _write_remaining(
             bar.update(output.progress.rows)
             while True:
                 for row in islice(rows, _WINDOW - len(pending)):
-                    pending.append(asyncio.create_task(_result_of(row, poster, shared)))
+                    pending.append(asyncio.create_task(_result_of(row, connection, fields)))
                 if not pending:
                     return
-                # Awaiting the task itself would leave Ctrl-C to httpx, which can swallow it.
-                await asyncio.wait([pending[0]])
-                results = [pending.popleft().result()]
-                while pending and pending[0].done() and not pending[0].exception():
-                    results.append(pending.popleft().result())
+                results = await _take_finished(pending)
                 output.write(results)
                 bar.update(len(results))
     finally:
         await _cancel(list(pending))
 
 
+async def _take_finished(pending: deque[asyncio.Task[Result]]) -> list[Result]:
+    """Wait for the first. Take those that are done behind it too, as each write costs a sync."""
+    # Awaiting the task itself would leave Ctrl-C to httpx, which can swallow it.
+    await asyncio.wait([pending[0]])
+    results = [pending.popleft().result()]
+    while pending and pending[0].done() and not pending[0].exception():
+        results.append(pending.popleft().result())
+    return results
+
+
 async def _cancel(tasks: list[asyncio.Task[Result]]) -> None:
-    """Requests must have ended before their clients close."""
+    """Requests must have ended before their connections close."""
     while running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=0.1)
 
 
-async def _result_of(row: Row, poster: Poster, shared: dict[str, Any]) -> Result:
+async def _result_of(row: Row, connection: Connection, fields: dict[str, Any]) -> Result:
     if row.fault:
         return Result(row.cells, "bad", note=row.fault)
-    reply = await poster.generate({**shared, "prompt": row.prompt})
-    if isinstance(reply, Refusal):
-        return Result(row.cells, "failed", note=reply.message)
+    try:
+        reply = await connection.call("json", {**fields, "prompt": row.prompt}, _Reply)
+    except (RequestError, ServerError) as error:
+        return Result(row.cells, "failed", note=str(error))
     if reply.finish_reason == "length":
         note = f"cut short or filled in: {' '.join(reply.closed)}"
         return Result(row.cells, "closed", reply.value, note)

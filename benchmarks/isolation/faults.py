@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import httpx
 
-from castwell.app.http import limits
+from castwell.app.api import limits
 from tests.support import record
 
 KEY = "heavy"

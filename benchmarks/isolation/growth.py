@@ -9,8 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from castwell.app.http import limits, native
-from castwell.app.http.openai import chat, responses
+from castwell.app.api import limits, native
+from castwell.app.http.openai import chat, completions, responses
 
 BODY_BYTES = 8 << 20
 SHORT = {"max_tokens": 4, "on_length": "close"}
@@ -26,7 +26,7 @@ ROUTES = {
     "/generate/json/flag": (native.JsonFields, {"prompt": "x", **SHORT}),
     "/grammars/check": (native.CheckRequest, {"regex": "[a-z0-9 ]*"}),
     "/v1/chat/completions": (chat.ChatRequest, {"messages": HELLO, **SHORT}),
-    "/v1/completions": (chat.CompletionRequest, {"prompt": "x", **SHORT}),
+    "/v1/completions": (completions.CompletionRequest, {"prompt": "x", **SHORT}),
     "/v1/responses": (responses.ResponsesRequest, {"input": "x", **SHORT}),
 }
 # A body may have only one of each of these.

@@ -15,7 +15,8 @@ from castwell.grammars.compile.sandbox_jobs import Job
 from castwell.grammars.compile.shared_task import SharedTask
 from castwell.grammars.constraint import Constraint
 from castwell.grammars.decoding.bans import Bans
-from castwell.grammars.decoding.guide import Compiled, Plan
+from castwell.grammars.decoding.closing import Plan
+from castwell.grammars.decoding.compiled import Compiled
 from castwell.grammars.engines import Engine, EngineName, load_engine
 from castwell.grammars.vocabulary import Vocabulary
 
@@ -32,9 +33,9 @@ class GrammarCache:
     """Each caller gets a future of its own. Work stops once all who wait for it have cancelled theirs."""
 
     def __init__(
-        self, vocabulary: Vocabulary, most_bytes: int, only_engine: EngineName | None = None
+        self, vocabulary: Vocabulary, max_bytes: int, only_engine: EngineName | None = None
     ) -> None:
-        self.most_bytes = most_bytes
+        self.max_bytes = max_bytes
         self._sandbox = Sandbox(vocabulary, only_engine)
         # An engine's recursion that fitted in the sandbox's stack is then sure to fit in these threads'.
         threading.stack_size(4 * limits.COMPILE_STACK_BYTES)
@@ -117,7 +118,7 @@ class GrammarCache:
         """On the one thread, each reuses the memory of those that made way for it."""
         time.sleep(max(self._next_large_load - time.monotonic(), 0))
         with self._lock:
-            self._evict_down_to(self.most_bytes - blueprint.size)
+            self._evict_down_to(self.max_bytes - blueprint.size)
         started = time.thread_time()
         compiled = blueprint.load(engine)
         # Loading holds the GIL, so the step loop gets as long again before the next.
@@ -131,7 +132,7 @@ class GrammarCache:
             if key not in self._entries:
                 self._entries[key] = entry
                 self.bytes_used += _size(key, entry)
-            self._evict_down_to(self.most_bytes)
+            self._evict_down_to(self.max_bytes)
         return entry
 
     def _evict_down_to(self, size: int) -> None:

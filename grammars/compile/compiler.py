@@ -17,8 +17,10 @@ from castwell.grammars.constraint import (
 )
 from castwell.grammars.cursor import Form
 from castwell.grammars.decoding.bans import Bans
-from castwell.grammars.decoding.guide import Compiled, Guide, Plan, find_first_plan
-from castwell.grammars.decoding.masks import Masks
+from castwell.grammars.decoding.closing import Plan, find_first_plan
+from castwell.grammars.decoding.compiled import Compiled
+from castwell.grammars.decoding.guide import Guide
+from castwell.grammars.decoding.matcher import LazyMatcher, bitmask_words
 from castwell.grammars.engines import CAPABILITIES, Engine, EngineName
 from castwell.grammars.engines.sketch import ANYTHING, Sketch
 from castwell.grammars.forms.context_free import GrammarForm
@@ -141,10 +143,10 @@ class Compiler:
             return None
         # Only a caller's own grammar or regex can be ambiguous enough to stall a matcher on the way.
         probed = 0 if sketch.kind == "json" else min(len(sample), _PROBED_TOKENS)
-        bits = np.zeros(-(-self._vocabulary.size // 32), np.int32)
+        bits = np.zeros(bitmask_words(self._vocabulary.size), np.int32)
         try:
             compiled = engine.compile(sketch)
-            masks = Masks(engine.load(compiled))
+            masks = LazyMatcher(engine.load(compiled))
             follows = all(masks.fill(bits, list(sample[:count]), []) for count in range(probed + 1))
         except (
             ValueError,
@@ -169,7 +171,7 @@ class Compiler:
     def _could_produce(self, compiled: Compiled, text: bytes) -> bool:
         guide = Guide(compiled, self._vocabulary, budget=len(text) + compiled.min_tokens)
         for token in self._vocabulary.encode.__wrapped__(text):
-            mask = guide.mask() if guide.cursor.needs_mask else None
+            mask = guide.masks.compute_mask() if guide.output.cursor.needs_mask else None
             if (mask is not None and not mask[token]) or not guide.offer(token):
                 return False
-        return guide.text == text and guide.cursor.is_accepting
+        return guide.output.text == text and guide.output.cursor.is_accepting

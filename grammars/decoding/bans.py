@@ -1,4 +1,4 @@
-"""Makes `bad_words` part of a cursor, so that decoding, closing and drafting all honour them."""
+"""Makes `bad_words` part of a cursor, so that decoding, closing and drafting honour them."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ class Bans:
 
     def __init__(self, words: Iterable[str] = (), tokens: Iterable[int] = ()) -> None:
         self.tokens = frozenset(tokens)
-        # Backwards and sorted, so that one bisection tells whether a text ends in a word. That takes a list in
-        # which no entry begins with another, and a word that ends in a shorter one bans nothing more.
+        # Backwards and sorted, so that one bisection tells whether a text ends in a word. That
+        # takes a list in which no entry begins with another. Such entries are dropped, as a word
+        # that ends in a shorter one bans nothing more.
         self._backwards: list[bytes] = []
         for backwards in sorted(word.encode()[::-1] for word in words):
             if not self._backwards or not backwards.startswith(self._backwards[-1]):
@@ -25,7 +26,7 @@ class Bans:
         return bool(self.tokens or self._backwards)
 
     def forbids(self, before: bytes, data: bytes) -> bool:
-        """Whether `data` completes a word. `before` is the end of the text so far, which has none."""
+        """Whether `data` completes a word. `before` is the end of a text that has none."""
         text = (before + data)[::-1]
         if len(self._backwards) <= len(data):  # fewer searches this way
             return any(word in text for word in self._backwards)

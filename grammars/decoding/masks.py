@@ -1,44 +1,68 @@
-"""Keeps an engine's matcher in step with a text, and asks it for a mask only when one is needed."""
-
-import time
-from collections.abc import Callable
-from os.path import commonprefix
+"""Token masks for one output. A mask may allow too much: `Guide.offer` has the last word."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from castwell.grammars.engines import Matcher
+from castwell.grammars.cursor import Cursor
+from castwell.grammars.decoding.matcher import Bitmask, LazyMatcher, bitmask_words
+from castwell.grammars.decoding.output import Output
 
-_SLOW_SECONDS = 0.05
+Mask = NDArray[np.bool_]
 
 
 class Masks:
-    """An engine that gives up or turns slow is dropped for the rest of the text, and the cursor goes on alone."""
+    def __init__(self, output: Output, matcher: LazyMatcher) -> None:
+        self._output = output
+        self._vocabulary = output.vocabulary
+        self._matcher = matcher
+        self.are_loose = False  # one has allowed many tokens where the cursor allows few
 
-    def __init__(self, new_matcher: Callable[[], Matcher] | None) -> None:
-        self._new_matcher = new_matcher
-        self._matcher: Matcher | None = None
-        self._fed = 0
-        self._fed_ahead: list[int] = []
+    def compute_mask(self) -> Mask | None:
+        """Return the engine's view of what may come next, if it has one."""
+        size = self._vocabulary.size
+        bitmask = np.empty(bitmask_words(size), np.int32)
+        if not self.fill_bitmask(bitmask, [], self._output.cursor):
+            return None
+        return np.unpackbits(bitmask.view(np.uint8), count=size, bitorder="little").view(bool)
 
-    def fill(self, bits: NDArray[np.int32], tokens: list[int], ahead: list[int]) -> bool:
-        """Set the bits of what may follow `tokens` and then `ahead`, or return False if that is not known.
-
-        `tokens` must extend those of the last call. `ahead` is a draft, which need not come true.
-        """
-        if self._new_matcher is None:
+    def fill_bitmask(self, bitmask: Bitmask, draft: list[int], cursor: Cursor) -> bool:
+        """Write the mask at `cursor`, which the draft leads to. Return False if there is none."""
+        if self._output.drops_next_space:  # the engine knows nothing of that space
             return False
-        started = time.thread_time()
-        self._matcher = self._matcher or self._new_matcher()
-        wanted = tokens[self._fed :] + ahead
-        kept = len(commonprefix([wanted, self._fed_ahead]))
-        if kept < len(self._fed_ahead):
-            self._matcher.rewind(len(self._fed_ahead) - kept)
-        self._fed, self._fed_ahead = len(tokens), ahead
-        worked = self._matcher.feed(wanted[kept:]) and self._matcher.fill(bits)
-        if not worked or time.thread_time() - started > _SLOW_SECONDS:
-            self._new_matcher = None
-        return worked
+        if not self._matcher.fill(bitmask, self._tokens_for_engine(), draft):
+            return False
 
-    def restart(self) -> None:
-        self._matcher, self._fed, self._fed_ahead = None, 0, []
+        octets = bitmask.view(np.uint8)
+        characters_left = cursor.characters_left
+        if characters_left is not None:  # engines are not told of lengths
+            fitting = self._vocabulary.fitting(characters_left)
+            octets[: len(fitting)] &= fitting
+
+        may_end = cursor.is_accepting
+        for token in self._vocabulary.ends:
+            index, bit = divmod(token, 8)
+            if may_end:
+                octets[index] |= 1 << bit
+            else:
+                octets[index] &= 0xFF ^ (1 << bit)
+        return True
+
+    def _tokens_for_engine(self) -> list[int]:
+        output = self._output
+        if not output.drops_space:
+            return output.tokens
+        first_without_space = bytes(output.text[: output.length_after(1)])
+        return [*self._vocabulary.encode(first_without_space), *output.tokens[1:]]
+
+    def compute_first_byte_mask(self) -> Mask:
+        """Return the tokens that begin with a byte which the cursor allows. It needs no engine."""
+        cursor = self._output.cursor
+        allowed = [cursor.advance(bytes((byte,))) is not None for byte in range(256)]
+        if self._output.drops_next_space:
+            allowed[ord(" ")] = True
+        allowed.append(cursor.is_accepting)  # for tokens without bytes
+        return np.array(allowed)[self._vocabulary.first_bytes]
+
+    def reset(self) -> None:
+        """Call this when tokens have been taken back."""
+        self._matcher.reset()

@@ -1,4 +1,4 @@
-"""What all the answers to one HTTP request may together cost the step loop, which every request shares."""
+"""What a group's answers may together cost the step loop, which every request shares."""
 
 from castwell.grammars.constraint import TooComplexError
 from castwell.models.errors import RequestError
@@ -9,7 +9,7 @@ _SECONDS_PER_ANSWER = 0.01
 _SECONDS_PER_TOKEN = 0.003
 _USUAL_VOCABULARY = 50_000  # sampling from a larger one takes longer in proportion
 
-_MOST_LOGPROBS = 500_000  # alternatives included; they are held until the reply has been sent
+_MAX_LOGPROBS = 500_000  # alternatives included; they are held until the reply has been sent
 
 
 class Allowance:
@@ -28,8 +28,9 @@ class Allowance:
 
     def spend_logprobs(self, count: int) -> None:
         self._logprobs += count
-        if self._logprobs > _MOST_LOGPROBS:
-            message = f"the reply would hold over {_MOST_LOGPROBS:,} log-probabilities; ask for fewer, or fewer tokens"
+        if self._logprobs > _MAX_LOGPROBS:
+            cause = f"the reply would hold over {_MAX_LOGPROBS:,} log-probabilities"
+            message = f"{cause}; ask for fewer, or fewer tokens"
             raise RequestError("invalid_request", message, "logprobs")
 
     def check(self) -> None:

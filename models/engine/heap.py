@@ -1,4 +1,4 @@
-"""Gives memory back to the system after a burst, which the allocator would otherwise keep for good."""
+"""Gives memory back to the system after a burst, which the allocator would otherwise keep."""
 
 import psutil
 

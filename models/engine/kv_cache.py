@@ -1,8 +1,9 @@
-"""Bookkeeping for the paged KV cache: which pages are in use, and which prefixes the others still hold."""
+"""Bookkeeping for the paged KV cache: which pages are in use, and which prefixes they hold."""
 
 from array import array
 from bisect import bisect_left, insort
 from collections import OrderedDict
+from collections.abc import Iterator
 from hashlib import blake2b
 from os.path import commonprefix
 from typing import NamedTuple
@@ -14,105 +15,127 @@ _PAGE_BYTES = PAGE_TOKENS * _TOKEN_BYTES
 
 
 class Prefix(NamedTuple):
-    """Whole pages are shared. The page that holds the rest is copied, so reuse is exact to the token."""
+    """Whole pages are shared. The page with the rest is copied, so reuse is exact to the token."""
 
     pages: list[int]
     partial_page: int | None
     length: int
 
 
-def _digest(earlier: bytes, content: bytes) -> bytes:
-    return blake2b(earlier + content, digest_size=16).digest()
+class _PageKey(NamedTuple):
+    parent: bytes  # a hash of the scope and of all the pages before
+    content: bytes  # the page's tokens
+
+
+def _page_keys(tokens: list[int], scope: str) -> Iterator[_PageKey]:
+    data = array("I", tokens).tobytes()
+    parent = blake2b(scope.encode(), digest_size=16, person=b"scope").digest()
+    for start in range(0, len(data), _PAGE_BYTES):
+        content = data[start : start + _PAGE_BYTES]
+        yield _PageKey(parent, content)
+        parent = blake2b(parent + content, digest_size=16).digest()
+
+
+class _PrefixIndex:
+    """Finds pages by what they hold."""
+
+    def __init__(self) -> None:
+        self._children: dict[bytes, list[tuple[bytes, int]]] = {}  # contents and pages, sorted
+        self._keys: dict[int, _PageKey] = {}
+
+    def __contains__(self, page: int) -> bool:
+        return page in self._keys
+
+    def closest(self, key: _PageKey) -> tuple[int, int | None]:
+        """Return the most tokens that a page shares with the start of the key's, and that page."""
+        children = self._children.get(key.parent, [])
+        index = bisect_left(children, (key.content,))
+        matches = []
+        for content, page in children[max(index - 1, 0) : index + 1]:
+            shared = len(commonprefix([key.content, content])) // _TOKEN_BYTES
+            if shared:
+                matches.append((shared, page))
+        return max(matches, default=(0, None))
+
+    def add(self, page: int, key: _PageKey) -> None:
+        if self._keys.get(page) == key:
+            return
+        children = self._children.get(key.parent, [])
+        index = bisect_left(children, (key.content,))
+        if index < len(children) and children[index][0].startswith(key.content):
+            return  # another page holds as much
+        self.discard(page)
+        self._keys[page] = key
+        insort(self._children.setdefault(key.parent, []), (key.content, page))
+
+    def discard(self, page: int) -> None:
+        key = self._keys.pop(page, None)
+        if key is None:
+            return
+        children = self._children[key.parent]
+        del children[bisect_left(children, (key.content, page))]
+        if not children:
+            del self._children[key.parent]
 
 
 class PagePool:
+    """A free page keeps its contents, for the prefix cache, until it is taken again."""
+
     def __init__(self, size: int) -> None:
         self.size = size
-        self._users = [0] * size
-        self._idle = OrderedDict.fromkeys(range(size))  # next to be taken first
-        # For the digest of a tenant and some whole pages, the contents of the pages that follow them, sorted.
-        self._following: dict[bytes, list[tuple[bytes, int]]] = {}
-        self._entries: dict[int, tuple[bytes, bytes]] = {}
+        self._reference_counts = [0] * size
+        self._free = OrderedDict.fromkeys(range(size))  # next to be taken first
+        self._index = _PrefixIndex()
 
     @property
     def in_use(self) -> int:
-        return self.size - len(self._idle)
+        return self.size - len(self._free)
 
-    def find(self, tokens: list[int], tenant: int = 0) -> Prefix:
-        data, earlier = array("I", tokens).tobytes(), b"%d" % tenant
+    def find(self, tokens: list[int], scope: str = "") -> Prefix:
         pages: list[int] = []
-        for start in range(0, len(data), _PAGE_BYTES):
-            content = data[start : start + _PAGE_BYTES]
-            shared, page = self._closest(earlier, content)
+        for key in _page_keys(tokens, scope):
+            shared, page = self._index.closest(key)
             if page is None or shared < PAGE_TOKENS:
-                return Prefix(pages, page if shared else None, len(pages) * PAGE_TOKENS + shared)
+                return Prefix(pages, page, len(pages) * PAGE_TOKENS + shared)
             pages.append(page)
-            earlier = _digest(earlier, content)
         return Prefix(pages, None, len(tokens))
 
-    def _closest(self, earlier: bytes, content: bytes) -> tuple[int, int | None]:
-        """Return the page that begins with the most tokens of `content`, after their number."""
-        known = self._following.get(earlier, [])
-        index = bisect_left(known, (content,))
-        neighbours = known[max(index - 1, 0) : index + 1]
-        return max(
-            ((len(commonprefix([content, c])) // _TOKEN_BYTES, page) for c, page in neighbours),
-            default=(0, None),
-        )
-
-    def claim(self, prefix: Prefix, tokens: int) -> list[int] | None:
-        """Return a page table for `tokens` tokens that begins with the prefix's whole pages, if there is room."""
-        revived = sum(not self._users[page] for page in prefix.pages)
-        if pages_for(tokens) - len(prefix.pages) + revived > len(self._idle):
+    def claim(self, prefix: Prefix, token_count: int) -> list[int] | None:
+        """Return a page table that begins with the prefix's whole pages, if enough are free."""
+        revived = sum(page in self._free for page in prefix.pages)
+        if pages_for(token_count) - len(prefix.pages) + revived > len(self._free):
             return None
         for page in prefix.pages:
-            self._users[page] += 1
-            self._idle.pop(page, None)
-        if prefix.partial_page is not None and prefix.partial_page in self._idle:
-            self._idle.move_to_end(prefix.partial_page)
+            self._reference_counts[page] += 1
+            self._free.pop(page, None)
+        if prefix.partial_page is not None and prefix.partial_page in self._free:
+            self._free.move_to_end(prefix.partial_page)
         table = prefix.pages.copy()
-        self.grow(table, tokens)
+        self.grow(table, token_count)
         return table
 
-    def grow(self, table: list[int], tokens: int) -> bool:
-        missing = pages_for(tokens) - len(table)
-        if missing > len(self._idle):
+    def grow(self, table: list[int], token_count: int) -> bool:
+        """Add the pages that so many tokens need. If too few are free, add none."""
+        missing = pages_for(token_count) - len(table)
+        if missing > len(self._free):
             return False
         for _ in range(missing):
-            page, _ = self._idle.popitem(last=False)
-            self._forget(page)
-            self._users[page] = 1
+            page, _ = self._free.popitem(last=False)
+            self._index.discard(page)
+            self._reference_counts[page] = 1
             table.append(page)
         return True
 
-    def remember(self, table: list[int], tokens: list[int], tenant: int = 0) -> None:
-        """Offer the pages for reuse. The places of `tokens` in them must not be written again."""
-        data, earlier = array("I", tokens).tobytes(), b"%d" % tenant
-        for page, start in zip(table, range(0, len(data), _PAGE_BYTES), strict=False):
-            content = data[start : start + _PAGE_BYTES]
-            if self._entries.get(page) != (earlier, content):
-                known = self._following.get(earlier, [])
-                index = bisect_left(known, (content,))
-                if index == len(known) or not known[index][0].startswith(content):
-                    self._forget(page)
-                    self._entries[page] = earlier, content
-                    insort(self._following.setdefault(earlier, []), (content, page))
-            earlier = _digest(earlier, content)
+    def remember(self, table: list[int], tokens: list[int], scope: str = "") -> None:
+        """Offer the pages for reuse. The slots of `tokens` in them must not be written again."""
+        for page, key in zip(table, _page_keys(tokens, scope), strict=False):
+            self._index.add(page, key)
 
     def release(self, table: list[int]) -> None:
-        for page in reversed(
-            table
-        ):  # a page is of no use without those before it, so the last goes first
-            self._users[page] -= 1
-            if not self._users[page]:
-                self._idle[page] = None
-                self._idle.move_to_end(page, last=page in self._entries)
+        # A page is of no use without those before it, so the last is the first to be taken again.
+        for page in reversed(table):
+            self._reference_counts[page] -= 1
+            if not self._reference_counts[page]:
+                self._free[page] = None
+                self._free.move_to_end(page, last=page in self._index)
         table.clear()
-
-    def _forget(self, page: int) -> None:
-        if entry := self._entries.pop(page, None):
-            earlier, content = entry
-            known = self._following[earlier]
-            del known[bisect_left(known, (content, page))]
-            if not known:
-                del self._following[earlier]

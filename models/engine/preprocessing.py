@@ -1,4 +1,4 @@
-"""Gets requests ready for the step loop: decoding, tokenising and compiling happen here, on other threads."""
+"""Gets requests ready for the step loop: decodes, tokenises and compiles them on other threads."""
 
 import time
 from collections import defaultdict
@@ -10,32 +10,37 @@ from typing import NamedTuple, TypeVar
 
 from castwell.grammars import limits
 from castwell.grammars.compile.cache import Entry, GrammarCache
-from castwell.grammars.constraint import Constraint
 from castwell.grammars.decoding.bans import Bans
-from castwell.grammars.decoding.guide import Compiled, Guide, Plan
+from castwell.grammars.decoding.closing import Plan
+from castwell.grammars.decoding.compiled import Compiled
+from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.vocabulary import Vocabulary
-from castwell.models.chat.prompts import Prompter
-from castwell.models.engine.group import Group, PreparedPrompt
-from castwell.models.engine.sequence import Generation
-from castwell.models.errors import RequestError, failure
+from castwell.models.chat.renderer import Renderer
+from castwell.models.engine.generation import Generation
+from castwell.models.engine.groups import Group, PreparedPrompt
+from castwell.models.errors import RequestError
 from castwell.models.protocol import (
+    Budget,
     Check,
     Checked,
     Close,
     Command,
-    Effort,
     Event,
+    Failed,
+    FindReasoning,
     Generate,
-    Preview,
-    Previewed,
-    Reply,
+    ReasoningFound,
+    Report,
     Sampling,
+    Score,
+    Stats,
     Submit,
 )
-from castwell.models.sampling.logprobs import Scorer
 from castwell.models.sampling.sampler import BAN, Sampler
 
 T = TypeVar("T")
+
+_GREEDY = Sampling(temperature=0)
 
 
 class _Task(NamedTuple):
@@ -43,25 +48,28 @@ class _Task(NamedTuple):
 
     id: str
     group: Group
+    arrived: float
 
 
-class Intake:
+class Preprocessor:
     def __init__(
         self,
-        prompter: Prompter,
+        renderer: Renderer,
         vocabulary: Vocabulary,
         grammars: GrammarCache,
         defaults: Sampling,
         send: Callable[[list[Event]], None],
     ) -> None:
-        self._prompter, self._vocabulary, self._grammars = prompter, vocabulary, grammars
-        self._defaults, self._send = defaults, send
+        self._renderer = renderer
+        self._vocabulary = vocabulary
+        self._grammars = grammars
+        self._defaults = defaults
+        self._send = send
         self._groups: dict[str, Group] = {}
         # By tenant, so that one's long prompts hold up only its own.
-        self._threads = defaultdict[int, ThreadPoolExecutor](
-            partial(ThreadPoolExecutor, 1, "tokenise")
-        )
-        self.ready: SimpleQueue[Generation | Close | None] = SimpleQueue()
+        new_thread = partial(ThreadPoolExecutor, 1, "tokenise")
+        self._threads = defaultdict[int, ThreadPoolExecutor](new_thread)
+        self.ready: SimpleQueue[Generation | Close | None] = SimpleQueue()  # for the step loop
 
     def receive(self, command: Command) -> None:
         if isinstance(command, Close):
@@ -72,7 +80,7 @@ class Intake:
             return
         if command.group not in self._groups:
             self._groups[command.group] = Group(command.group, command.tenant)
-        task = _Task(command.id, self._groups[command.group])
+        task = _Task(command.id, self._groups[command.group], time.monotonic())
         self._schedule(task, partial(self._begin, task, command))
 
     def close(self) -> None:
@@ -80,25 +88,20 @@ class Intake:
             thread.shutdown(cancel_futures=True)
 
     def is_wanted(self, generation: Generation) -> bool:
-        """Whether the group of a generation that has just become ready was not closed on the way."""
+        """Whether the group of a generation that has just become ready is still open."""
         return generation.group in self._groups
 
     def _schedule(self, task: _Task, action: Callable[[], None]) -> None:
         self._threads[task.group.tenant].submit(self._attempt, task, action)
 
     def _attempt(self, task: _Task, action: Callable[[], None]) -> None:
-        if task.group.closed:
+        if task.group.is_closed:
             return
         try:
             action()
-        except (
-            BaseException
-        ) as error:  # even a library's panic: the executor would keep it to itself
-            if not task.group.closed:
-                self._reply(failure(task.id, error))
-
-    def _reply(self, reply: Reply) -> None:
-        self._send([reply])
+        except BaseException as error:  # even a library's panic, which the executor would hide
+            if not task.group.is_closed:
+                self._send([Failed.of(task.id, error)])
 
     def _then(self, task: _Task, future: Future[T], action: Callable[[T], None]) -> None:
         """Go on with the future's result, on the tenant's thread."""
@@ -110,94 +113,100 @@ class Intake:
 
     def _begin(self, task: _Task, submit: Submit) -> None:
         request = task.group.unpacker.unpack(submit)
-        if isinstance(request, Check):
-            compiling = self._grammars.get(request.constraint, request.tenant)
-            self._then(task, compiling, partial(self._check, task, request))
-        elif isinstance(request, Preview):
-            self._reply(Previewed(request.id, self._prompter.reasoning_opening(request)))
-        else:
-            self._generate(task, request)
+        match request:
+            case Generate():
+                self._generate(task, request)
+            case Score():
+                self._score(task, request)
+            case FindReasoning():
+                opening = self._renderer.reasoning_opening(request.prompt)
+                self._send([ReasoningFound(task.id, opening)])
+            case Check():
+                compiling = self._grammars.get(request.constraint, task.group.tenant)
+                self._then(task, compiling, partial(self._check, task, request.texts))
 
-    def _check(self, task: _Task, request: Check, entry: Entry) -> None:
+    def _check(self, task: _Task, texts: list[str], entry: Entry) -> None:
         def reply(accepted: list[bool]) -> None:
-            self._reply(
-                Checked(request.id, entry.compiled.engine, entry.compiled.min_tokens, accepted)
-            )
+            compiled = entry.compiled
+            self._send([Checked(task.id, compiled.engine, compiled.min_tokens, accepted)])
 
-        if request.texts:
-            self._then(task, self._grammars.check(entry, request.texts, request.tenant), reply)
+        if texts:
+            self._then(task, self._grammars.check(entry, texts, task.group.tenant), reply)
         else:
             reply([])
 
     def _generate(self, task: _Task, request: Generate) -> None:
         group = task.group
-        arrived = time.monotonic()
-        effort = Effort()
         bans = group.once(("bans", id(request.sampling)), partial(self._bans, request.sampling))
-        prompt = self._prompt(group, request)
-        forced = self._forced(request, prompt)
-        room = self._prompter.context - len(prompt.tokens)
-        budget = len(forced) if forced else min(request.max_tokens or room, room)
+        prompt = self._prepare_prompt(group, request)
+        budget = self._max_tokens(prompt, request.budget)
+        closing = request.budget.on_length == "close"
+        drops_space = request.prefill.allows_space
+        stats = Stats()
 
-        def start(compiled: Compiled | None, first_plan: Plan | None) -> None:
-            closing = request.on_length == "close"
-            guide = Guide(
-                compiled, self._vocabulary, budget, closing, bans, request.drops_space, first_plan
-            )
-            generation = Generation(
-                tokens=prompt.tokens,
-                tenant=request.tenant,
-                group=group.id,
-                request=request,
-                allowance=group.allowance,
-                arrived=arrived,
-                effort=effort,
-                prompt_length=len(prompt.tokens),
-                prompt_bytes=prompt.data,
-                guide=guide,
-                sampler=prompt.sampler.for_sample(request.sample),
-                scorer=self._scorer(request),
-                forced=forced,
-            )
+        def start(compiled: Compiled | None, plan: Plan | None = None) -> None:
+            guide = Guide(compiled, self._vocabulary, budget, closing, bans, drops_space, plan)
+            generation = _generation(task, request, prompt, guide)
+            generation.stats = stats
             self.ready.put(generation)
 
         def plan_and_start(entry: Entry) -> None:
             self._hold(group, entry.compiled)
             if not bans or entry.compiled.min_tokens > budget:
-                start(entry.compiled, None)
+                start(entry.compiled)
                 return
-            find_plan = partial(self._grammars.first_plan, entry, bans, request.tenant)
+            find_plan = partial(self._grammars.first_plan, entry, bans, group.tenant)
             planning = group.once((request.constraint, bans), find_plan)
             self._then(task, planning, partial(start, entry.compiled))
 
         if request.constraint is None:
-            start(None, None)
-        else:
-            compiling = self._compiling(group, request.constraint)
-            effort.grammar_was_cached = compiling.done()
-            self._then(task, compiling, plan_and_start)
-
-    def _compiling(self, group: Group, constraint: Constraint) -> Future[Entry]:
-        """The group keeps the result, which may be too large for the cache to keep."""
-        return group.once(constraint, partial(self._grammars.get, constraint, group.tenant))
-
-    def _hold(self, group: Group, compiled: Compiled) -> None:
-        """A request keeps its constraint alive when the cache has dropped it, so a tenant may hold only so much."""
-        if compiled.size < limits.LARGE_COMPILED_BYTES or compiled in group.constraints:
+            start(None)
             return
-        groups = [other for other in list(self._groups.values()) if other.tenant == group.tenant]
-        held = set[Compiled]().union(*(other.constraints for other in groups))
-        most_bytes = max(self._grammars.most_bytes, limits.COMPILED_BYTES)
-        if (
-            held
-            and sum(each.size for each in held | {compiled}) > most_bytes
-            and compiled not in held
-        ):
-            raise RequestError(
-                "overloaded",
-                f"other requests' constraints fill the {most_bytes >> 20} MiB set aside",
-            )
-        group.constraints.add(compiled)
+        # The group keeps the result, which may be too large for the cache to keep.
+        compile_it = partial(self._grammars.get, request.constraint, group.tenant)
+        compiling = group.once(request.constraint, compile_it)
+        stats.grammar_was_cached = compiling.done()
+        self._then(task, compiling, plan_and_start)
+
+    def _score(self, task: _Task, score: Score) -> None:
+        report = Report(logprobs=0)
+        request = Generate(score.prompt, sampling=_GREEDY, prefill=score.prefill, report=report)
+        prompt = self._prepare_prompt(task.group, request)
+        forced = self._forced_tokens(score.text, len(prompt.tokenized.tokens))
+        guide = Guide(None, self._vocabulary, budget=len(forced))
+        generation = _generation(task, request, prompt, guide)
+        generation.forced = forced
+        self.ready.put(generation)
+
+    def _forced_tokens(self, text: str, prompt_length: int) -> list[int]:
+        if self._renderer.may_fit(len(text.encode())):
+            forced = [*self._renderer.literal_tokens(text), self._vocabulary.ends[0]]
+            if prompt_length + len(forced) <= self._renderer.max_model_len:
+                return forced
+        message = "the prompt and a choice do not fit in the context"
+        raise RequestError("context_length_exceeded", message)
+
+    def _prepare_prompt(self, group: Group, request: Generate) -> PreparedPrompt:
+        key = id(request.prompt), id(request.sampling), request.prefill.text
+        if group.latest_prompt is None or group.latest_prompt.key != key:
+            vocabulary = self._vocabulary
+            tokenized = self._renderer.tokenize(request.prompt, request.prefill.text, vocabulary)
+            sampler = Sampler(request.sampling, self._defaults, tokenized.tokens, vocabulary.size)
+            group.latest_prompt = PreparedPrompt(key, tokenized, sampler)
+        return group.latest_prompt
+
+    def _max_tokens(self, prompt: PreparedPrompt, budget: Budget) -> int:
+        length = len(prompt.tokenized.tokens)
+        available = self._renderer.max_model_len - length
+        needed = 1
+        if budget.max_tokens and budget.on_short_context == "error":
+            needed = budget.max_tokens
+        if needed > available:
+            size = f"{length:,} tokens"
+            if budget.max_tokens:
+                size += f" and `max_tokens` is {budget.max_tokens:,}"
+            raise self._renderer.too_long(size)
+        return min(budget.max_tokens or available, available)
 
     def _bans(self, sampling: Sampling) -> Bans:
         size = self._vocabulary.size
@@ -205,33 +214,37 @@ class Intake:
             if not 0 <= token < size:
                 message = f"token {token} is not in the vocabulary, which has {size:,} tokens"
                 raise RequestError("invalid_request", message, "logit_bias")
-        return Bans(
-            sampling.bad_words,
-            (token for token, bias in sampling.logit_bias.items() if bias <= BAN),
-        )
+        banned = [token for token, bias in sampling.logit_bias.items() if bias <= BAN]
+        return Bans(sampling.bad_words, banned)
 
-    def _prompt(self, group: Group, request: Generate) -> PreparedPrompt:
-        shared = id(request.prompt), id(request.template_options), id(request.sampling)
-        key = shared, request.prefill, request.max_tokens, request.up_to_context
-        if group.latest_prompt is None or group.latest_prompt[0] != key:
-            tokens = self._prompter.tokens(request)
-            data = b"".join(self._vocabulary.tokens[token] or b"\0" for token in tokens)
-            sampler = Sampler(request.sampling, self._defaults, tokens, self._vocabulary.size)
-            group.latest_prompt = key, PreparedPrompt(tokens, data, sampler)
-        return group.latest_prompt[1]
+    def _hold(self, group: Group, compiled: Compiled) -> None:
+        """A request keeps its constraint when the cache drops it, so a tenant's are bounded."""
+        if compiled.size < limits.LARGE_COMPILED_BYTES or compiled in group.large_constraints:
+            return
+        held: set[Compiled] = set()
+        for other in list(self._groups.values()):
+            if other.tenant == group.tenant:
+                held |= other.large_constraints
+        if held and compiled not in held:
+            max_bytes = max(self._grammars.max_bytes, limits.COMPILED_BYTES)
+            if compiled.size + sum(each.size for each in held) > max_bytes:
+                message = f"other requests' constraints fill the {max_bytes >> 20} MiB set aside"
+                raise RequestError("overloaded", message)
+        group.large_constraints.add(compiled)
 
-    def _forced(self, request: Generate, prompt: PreparedPrompt) -> list[int] | None:
-        if request.force is None:
-            return None
-        if self._prompter.may_fit(len(request.force.encode())):
-            forced = [*self._prompter.literal_tokens(request.force), self._vocabulary.ends[0]]
-            if len(prompt.tokens) + len(forced) <= self._prompter.context:
-                return forced
-        raise RequestError(
-            "context_length_exceeded", "the prompt and a choice do not fit in the context"
-        )
 
-    def _scorer(self, request: Generate) -> Scorer | None:
-        if request.logprobs is None and not request.confidence:
-            return None
-        return Scorer(self._vocabulary, request.logprobs, request.confidence)
+def _generation(task: _Task, request: Generate, prompt: PreparedPrompt, guide: Guide) -> Generation:
+    return Generation(
+        tokens=prompt.tokenized.tokens,
+        tenant=task.group.tenant,
+        group=task.group.id,
+        cache_salt=request.prompt.cache_salt,
+        id=task.id,
+        prompt=prompt.tokenized,
+        guide=guide,
+        sampler=prompt.sampler.for_sample(request.sample),
+        stop=request.stop,
+        report=request.report,
+        arrived=task.arrived,
+        allowance=task.group.allowance,
+    )

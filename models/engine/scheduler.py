@@ -3,88 +3,72 @@
 import math
 from collections import Counter, deque
 from collections.abc import Set
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from castwell.models.engine.kv_cache import PagePool, Prefix
+from castwell.models.engine.sequence import Sequence
 
 _WORTH_WAITING_FOR = 32  # tokens of a prefix that another sequence is computing
 
-
-@dataclass(eq=False)
-class Sequence:
-    tokens: list[int]  # the prompt, then the output
-    tenant: int = 0
-    group: str = ""  # the same for all that one HTTP request asks for
-    computed: int = 0  # tokens whose keys and values are in the cache
-    cached_tokens: int | None = None  # of the prompt, when it was first admitted
-    pages: list[int] = field(default_factory=list)
-    removals: int = 0  # a pass that began before the latest one is void for this sequence
-    last_served: int = 0  # the latest step that gave it a token
-
-    @property
-    def pending(self) -> int:
-        return len(self.tokens) - self.computed
-
-
 S = TypeVar("S", bound=Sequence)
+
+
+class PageCopy(NamedTuple):
+    source: int
+    target: int
 
 
 class Scheduler(Generic[S]):
     def __init__(
         self,
         pool: PagePool,
-        most_running: int,
+        max_running: int,
         prefill_rows: int,
         attended_tokens: float = math.inf,
     ) -> None:
         """The last two bound a pass, and so how long the other sequences wait for it.
 
-        `prefill_rows` are its prompt tokens, and `attended_tokens` the cached tokens that one tenant's decoding reads.
+        `prefill_rows` are its prompt tokens. `attended_tokens` are the cached tokens that one
+        tenant's decoding reads.
         """
         self.pool = pool
-        self._most_running = most_running
+        self._max_running = max_running
         self.prefill_rows = prefill_rows
         self.attended_tokens = attended_tokens
         self.waiting: deque[S] = deque()
         self.running: list[S] = []  # oldest first
 
-    def admit(self) -> list[tuple[int, int]]:
-        """Start waiting sequences. Return the pages that must be copied before the next pass, in order.
+    def admit(self) -> list[PageCopy]:
+        """Start waiting sequences. Return the copies to make before the next pass, in order.
 
-        The tenant with the fewest running goes first, and may take the place of one that has many more.
+        The tenant with the fewest running goes first, and may preempt one that has many more.
         """
-        copies: list[tuple[int, int]] = []
-        served_enough: set[int] = set()
-        while sequence := self._next_in_line(served_enough):
-            counts = Counter(other.tenant for other in self.running)
+        copies: list[PageCopy] = []
+        passed_over: set[int] = set()  # tenants
+        while sequence := self._next_in_line(passed_over):
             prefix = self._prefix_if_due(sequence)
-            if (
-                prefix
-                and len(self.running) < self._most_running
-                and (pages := self.pool.claim(prefix, len(sequence.tokens)))
-            ):
+            if prefix is None:
+                passed_over.add(sequence.tenant)
+            elif self._try_start(sequence, prefix):
                 if prefix.partial_page is not None:
-                    copies.append((prefix.partial_page, pages[len(prefix.pages)]))
-                sequence.pages, sequence.computed = pages, prefix.length
-                if sequence.cached_tokens is None:
-                    sequence.cached_tokens = prefix.length
-                self.waiting.remove(sequence)
-                self.running.append(sequence)
-            elif prefix and max(counts.values(), default=0) > counts[sequence.tenant] + 1:
-                served_enough.add(self._preempt().tenant)
+                    copies.append(PageCopy(prefix.partial_page, sequence.pages[len(prefix.pages)]))
+            elif self._is_crowded_out(sequence.tenant):
+                passed_over.add(self._preempt().tenant)
             else:
-                served_enough.add(sequence.tenant)
+                passed_over.add(sequence.tenant)
         return copies
 
+    def _running_by_tenant(self) -> Counter[int]:
+        return Counter(sequence.tenant for sequence in self.running)
+
     def _next_in_line(self, passed_over: Set[int]) -> S | None:
-        """Within a tenant, the group with the fewest running goes first, so that none waits for all of a fan-out."""
+        """A tenant's group with the fewest running goes first, so none waits out a fan-out."""
         candidates = [sequence for sequence in self.waiting if sequence.tenant not in passed_over]
         if not candidates:
             return None
-        by_tenant = Counter(sequence.tenant for sequence in self.running)
+        tenants = dict.fromkeys(sequence.tenant for sequence in candidates)
+        tenant = min(tenants, key=self._running_by_tenant().__getitem__)
         by_group = Counter(sequence.group for sequence in self.running)
-        tenant = min({sequence.tenant: None for sequence in candidates}, key=by_tenant.__getitem__)
         best = None
         for sequence in candidates:
             if sequence.tenant != tenant:
@@ -96,62 +80,65 @@ class Scheduler(Generic[S]):
         return best
 
     def _prefix_if_due(self, sequence: S) -> Prefix | None:
-        """Return None while its tenant's other prompts fill a pass, or compute what this one can reuse."""
+        """Return None while its tenant's other prompts fill a pass or compute what it can reuse."""
         prefilling = [
             other for other in self.running if other.pending > 1 and other.tenant == sequence.tenant
         ]
-        if (
-            sum(min(other.pending, self.prefill_rows // 2) for other in prefilling)
-            >= self.prefill_rows
-        ):
+        rows = sum(min(other.pending, self.prefill_rows // 2) for other in prefilling)
+        if rows >= self.prefill_rows:
             return None
-        prefix = self.pool.find(
-            sequence.tokens[:-1], sequence.tenant
-        )  # the last token must run, for its logits
-        ahead = sequence.tokens[: prefix.length + _WORTH_WAITING_FOR]
-        underway = any(
-            other.computed < len(ahead) and other.tokens[: len(ahead)] == ahead
-            for other in prefilling
-        )
-        return None if underway else prefix
+        # The last token must run, for its logits.
+        prefix = self.pool.find(sequence.tokens[:-1], sequence.cache_scope)
+        longer = sequence.tokens[: prefix.length + _WORTH_WAITING_FOR]
+        for other in prefilling:
+            may_share = other.cache_salt == sequence.cache_salt and other.computed < len(longer)
+            if may_share and other.tokens[: len(longer)] == longer:
+                return None
+        return prefix
+
+    def _try_start(self, sequence: S, prefix: Prefix) -> bool:
+        if len(self.running) >= self._max_running:
+            return False
+        pages = self.pool.claim(prefix, len(sequence.tokens))
+        if pages is None:
+            return False
+        sequence.pages = pages
+        sequence.computed = prefix.length
+        if sequence.cached_tokens is None:
+            sequence.cached_tokens = prefix.length
+        self.waiting.remove(sequence)
+        self.running.append(sequence)
+        return True
+
+    def _is_crowded_out(self, tenant: int) -> bool:
+        counts = self._running_by_tenant()
+        return max(counts.values(), default=0) > counts[tenant] + 1
 
     def _preempt(self) -> S:
         """Restart the youngest sequence of the tenant that has the most."""
-        counts = Counter(sequence.tenant for sequence in self.running)
-        self.restart(
-            victim := max(reversed(self.running), key=lambda sequence: counts[sequence.tenant])
-        )
+        counts = self._running_by_tenant()
+        victim = max(reversed(self.running), key=lambda sequence: counts[sequence.tenant])
+        self.restart(victim)
         return victim
 
-    def plan(
-        self, most_decoding: int | None = None, resting: Set[int] = frozenset()
+    def schedule(
+        self, max_decoding: int | None = None, resting: Set[int] = frozenset()
     ) -> dict[S, int]:
-        """Return how many pending tokens of each sequence to run. Some make way if the cache is full.
+        """Return how many pending tokens of each sequence to run. The `resting` tenants get none.
 
-        The `resting` tenants get none.
+        Sequences are preempted if the cache is full.
         """
         for sequence in self.running.copy():
             while sequence.pages and not self.pool.grow(sequence.pages, len(sequence.tokens)):
                 self._preempt()
-        awake = [sequence for sequence in self.running if sequence.tenant not in resting]
-        decoding = set(self._decoding(awake)[:most_decoding])
-        counts = {sequence: int(sequence in decoding) for sequence in awake}
-        prompts = [sequence for sequence in awake if sequence.pending > 1]
-        # Each tenant's oldest prompt goes first, and a long one leaves room for the others.
-        places = {
-            s: sum(other.tenant == s.tenant for other in prompts[:index])
-            for index, s in enumerate(prompts)
-        }
-        rows, tenants = self.prefill_rows, len({sequence.tenant for sequence in prompts})
-        for share in (max(rows // max(tenants, 2), 1), rows):
-            for sequence in sorted(prompts, key=places.__getitem__):
-                more = min(sequence.pending - counts[sequence], share, rows)
-                counts[sequence] += more
-                rows -= more
+        counts = {sequence: 0 for sequence in self.running if sequence.tenant not in resting}
+        for sequence in self._decoding(list(counts))[:max_decoding]:
+            counts[sequence] = 1
+        counts |= self._prefill_chunks([sequence for sequence in counts if sequence.pending > 1])
         return {sequence: count for sequence, count in counts.items() if count}
 
     def _decoding(self, sequences: list[S]) -> list[S]:
-        """Return those that get their next token from this pass. If not all can, they take turns."""
+        """Return those that get their next token from this pass. If not all can, they alternate."""
         chosen = []
         attended: Counter[int] = Counter()
         for sequence in sorted(sequences, key=lambda sequence: sequence.last_served):
@@ -160,16 +147,35 @@ class Scheduler(Generic[S]):
                 chosen.append(sequence)
         return chosen
 
+    def _prefill_chunks(self, prompts: list[S]) -> dict[S, int]:
+        """Each tenant's oldest prompt goes first, and a long one leaves rows for the others."""
+        by_tenant: Counter[int] = Counter()
+        ranks = {}
+        for sequence in prompts:
+            ranks[sequence] = by_tenant[sequence.tenant]
+            by_tenant[sequence.tenant] += 1
+
+        counts = dict.fromkeys(sorted(prompts, key=ranks.__getitem__), 0)
+        rows_left = self.prefill_rows
+        fair_share = max(self.prefill_rows // max(len(by_tenant), 2), 1)
+        for share in (fair_share, self.prefill_rows):
+            for sequence in counts:
+                more = min(sequence.pending - counts[sequence], share, rows_left)
+                counts[sequence] += more
+                rows_left -= more
+        return counts
+
     def advance(self, sequence: S, count: int) -> None:
-        """Record that a pass runs `count` pending tokens. A device keeps the order, so later passes may use them."""
+        """Record that a pass runs `count` pending tokens.
+
+        A device keeps passes in order, so later ones may use those tokens at once.
+        """
         sequence.computed += count
         if count > 1:
-            self.pool.remember(
-                sequence.pages, sequence.tokens[: sequence.computed], sequence.tenant
-            )
+            self._remember(sequence)
 
     def restart(self, sequence: S) -> None:
-        """Take a sequence's pages away. It is the next to be admitted, and finds in the cache what is left of them."""
+        """Free a sequence's pages. It is admitted next, and finds in the cache what is left."""
         self.remove(sequence)
         self.waiting.appendleft(sequence)
 
@@ -178,6 +184,11 @@ class Scheduler(Generic[S]):
             self.waiting.remove(sequence)
             return
         self.running.remove(sequence)
-        self.pool.remember(sequence.pages, sequence.tokens[: sequence.computed], sequence.tenant)
+        self._remember(sequence)
         self.pool.release(sequence.pages)
-        sequence.computed, sequence.removals = 0, sequence.removals + 1
+        sequence.computed = 0
+        sequence.removals += 1
+
+    def _remember(self, sequence: S) -> None:
+        computed = sequence.tokens[: sequence.computed]
+        self.pool.remember(sequence.pages, computed, sequence.cache_scope)

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 _T = TypeVar("_T")
 
-_SHORTEST_TIMER = 0.01
+_MIN_TIMER_SECONDS = 0.01
 
 
 class TimeLimitExceeded(BaseException):
-    """Like KeyboardInterrupt it comes from nowhere, so no `except Exception` may take it for its own."""
+    """Like KeyboardInterrupt it comes from nowhere, so no `except Exception` may catch it."""
 
 
 class TimeLimit:
@@ -22,7 +22,7 @@ class TimeLimit:
         signal.signal(signal.SIGVTALRM, self._on_timer)
 
     def call(self, seconds: float, function: Callable[[], _T]) -> _T:
-        """The function may be stopped at any statement, so it must leave nothing that is shared half changed."""
+        """The function may be stopped at any statement, so it must change nothing shared."""
         try:
             self._deadline = time.thread_time() + seconds
             signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
@@ -38,6 +38,5 @@ class TimeLimit:
         if seconds_left <= 0:
             self._deadline = None
             raise TimeLimitExceeded
-        signal.setitimer(
-            signal.ITIMER_VIRTUAL, max(seconds_left, _SHORTEST_TIMER)
-        )  # it counts other threads too
+        # The timer counts other threads' time too, so it has run out early.
+        signal.setitimer(signal.ITIMER_VIRTUAL, max(seconds_left, _MIN_TIMER_SECONDS))

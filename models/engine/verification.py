@@ -1,60 +1,87 @@
-"""Takes one sequence's tokens from a forward pass: as many of its draft as sampling agrees with, and one more."""
+"""Takes a sequence's tokens from a pass: as much of its draft as sampling agrees with, and one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 from castwell.models.arrays import Logits, TokenIds
-from castwell.models.engine.sequence import Generation
+from castwell.models.engine.generation import Generation
 from castwell.models.sampling.drafter import Draft, Drafter
 
-LogitsOf = Callable[[int, TokenIds | None], Logits]
+
+class PassOutputs(NamedTuple):
+    logits: Callable[[int, TokenIds | None], Logits]  # as `Runner.logits`
+    best_tokens: list[list[int]] | None = None  # for each output, if the device has sampled them
 
 
 def verify(
     generation: Generation,
     draft: Draft,
     drafter: Drafter | None,
+    outputs: PassOutputs,
     first_output: int,
-    logits_of: LogitsOf,
-    best: list[list[int]] | None,
 ) -> bool:
-    """Sample at each position in turn, for as long as that gives the draft's token.
+    """Sample position after position, for as long as that gives the draft's token.
 
-    Return whether the text was rolled back instead. `best` are a device's picks for each output.
+    Return whether the text was rolled back instead.
     """
     guide = generation.guide
     if generation.forced:
-        drafter = None
-    for index, before in enumerate(draft.cursors):
-        drafted = draft.tokens[index] if index < len(draft.tokens) else None
-        if guide.over:  # the constraint allows only the empty text
-            break
-        taken = False
-        if generation.scorer:
-            generation.scorer.before(guide, logits_of(first_output + index, None))
-        ranked = generation.sampler.ranked(guide, partial(logits_of, first_output + index))
-        picked = best[first_output + index] if best else []
-        for token in (
-            [generation.forced[len(guide.tokens)]] if generation.forced else chain(picked, ranked)
-        ):
-            taken = guide.offer(token, draft.cursors[index + 1] if token == drafted else None)
-            if taken or guide.exhausted:
-                break
-        if not taken and guide.escape():
+        drafter = None  # the model did not choose these tokens, so they teach nothing
+    accepted = 0
+    while not guide.is_finished:  # at the start too, if the constraint allows only the empty text
+        was_rolled_back = _take_token(generation, draft, accepted, outputs, first_output + accepted)
+        if was_rolled_back:
             return True
-        if generation.scorer:
-            generation.scorer.after(guide)
         if guide.chose_to_end:
             break
-        generation.take_latest()
+        generation.append_token()
         if drafter:
-            drafter.learn(guide, generation.tenant, before, draft.guesses[index])
-        if guide.tokens[-1] != drafted or generation.over:
+            before = draft.cursors[accepted]
+            drafter.learn(guide, generation.tenant, before, draft.proposals[accepted])
+        if accepted == len(draft.tokens) or guide.output.tokens[-1] != draft.tokens[accepted]:
             break
-        generation.computed += 1
-    generation.effort.drafted += len(draft.tokens)
-    generation.effort.accepted += index
+        if generation.is_finished:
+            break
+        accepted += 1
+        generation.computed += 1  # the pass has put this token in the KV cache
+
+    generation.stats.drafted += len(draft.tokens)
+    generation.stats.accepted += accepted
     if drafter:
-        drafter.record_turn(index + 1, len(draft.cursors))
+        drafter.record_verification(tokens=accepted + 1, rows=len(draft.cursors))
     return False
+
+
+def _take_token(
+    generation: Generation, draft: Draft, index: int, outputs: PassOutputs, output: int
+) -> bool:
+    """Have the guide take a token or end the text. Return whether it rolled back instead."""
+    guide = generation.guide
+    if generation.scorer:
+        generation.scorer.before_token(outputs.logits(output, None))
+
+    drafted = draft.tokens[index] if index < len(draft.tokens) else None
+    is_taken = False
+    for token in _candidates(generation, outputs, output):
+        after = draft.cursors[index + 1] if token == drafted else None
+        is_taken = guide.offer(token, after)
+        if is_taken or guide.is_stuck:
+            break
+    if not is_taken and guide.recover():
+        return True
+
+    if generation.scorer:
+        generation.scorer.after_token()
+    return False
+
+
+def _candidates(generation: Generation, outputs: PassOutputs, output: int) -> Iterable[int]:
+    guide = generation.guide
+    if generation.forced:
+        return [generation.forced[len(guide.output.tokens)]]
+    ranked = generation.sampler.ranked(guide, partial(outputs.logits, output))
+    if outputs.best_tokens is None:
+        return ranked
+    return chain(outputs.best_tokens[output], ranked)

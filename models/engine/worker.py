@@ -1,4 +1,4 @@
-"""The worker process. It ends when the HTTP process closes their socket."""
+"""The worker process. It ends when its parent closes their socket."""
 
 import gc
 import logging
@@ -13,19 +13,18 @@ from queue import Empty
 from typing import Any
 
 import msgspec
-import numpy as np
 from transformers.utils.logging import disable_progress_bar
 
 from castwell.grammars.compile.cache import GrammarCache
 from castwell.grammars.processes import connect_to_parent
+from castwell.models.engine.generation import Generation
 from castwell.models.engine.heap import HeapTrimmer
 from castwell.models.engine.kv_cache import PagePool
-from castwell.models.engine.preprocessing import Intake
+from castwell.models.engine.preprocessing import Preprocessor
 from castwell.models.engine.scheduler import Scheduler
-from castwell.models.engine.sequence import Generation
-from castwell.models.engine.step_loop import Stepper
+from castwell.models.engine.step_loop import StepLoop
 from castwell.models.errors import StartError
-from castwell.models.loading.loader import load
+from castwell.models.loading.loader import LoadedModel, load
 from castwell.models.logs import start_logging
 from castwell.models.protocol import (
     FRAME_LENGTH,
@@ -38,20 +37,20 @@ from castwell.models.protocol import (
     frame,
 )
 from castwell.models.sampling.drafter import Drafter
-from castwell.models.sampling.noise import noisy
+from castwell.models.sampling.noise import compile_noise
 
 _log = logging.getLogger("castwell")
 
 _HEARTBEAT_SECONDS = 0.5
 _OBJECTS_PER_COLLECTION = 10_000  # a step makes thousands that are gone by the next
-_SWITCH_SECONDS = (
-    0.0005  # the step loop lets go of the GIL often, and waits this long each time that it is taken
-)
+# The step loop lets go of the GIL often, and waits this long each time that it is taken.
+_SWITCH_SECONDS = 0.0005
 
 
 class _Parent:
     def __init__(self, connection: socket.socket) -> None:
-        self._connection, self._stream = connection, connection.makefile("rb")
+        self._connection = connection
+        self._stream = connection.makefile("rb")
         self._sending = threading.Lock()
 
     def send(self, events: list[Event]) -> None:
@@ -62,84 +61,109 @@ class _Parent:
         decoder = msgspec.msgpack.Decoder(kind)
         with suppress(ConnectionError):
             while header := self._stream.read(FRAME_LENGTH.size):
-                yield decoder.decode(self._stream.read(FRAME_LENGTH.unpack(header)[0]))
-
-
-def _end_process(failure: threading.ExceptHookArgs) -> None:
-    """A worker that has lost a thread could look healthy and answer nothing. One that has ended is replaced."""
-    _log.error("a thread of the worker failed", exc_info=failure.exc_value)
-    os._exit(1)
+                (length,) = FRAME_LENGTH.unpack(header)
+                yield decoder.decode(self._stream.read(length))
 
 
 def main() -> None:
     parent = _Parent(connect_to_parent())
     settings: WorkerSettings = next(parent.frames(WorkerSettings))
+    _set_up_process()
+    try:
+        model = load(settings)
+    except StartError as error:
+        parent.send([Fatal(str(error))])
+        return
+
+    cache_bytes = int(settings.grammar_cache_mb * 2**20)
+    grammars = GrammarCache(model.vocabulary, cache_bytes, settings.engine)
+    preprocessor = Preprocessor(
+        model.renderer, model.vocabulary, grammars, model.defaults, parent.send
+    )
+    step_loop = _build_step_loop(model, settings)
+    _warm_up(model)
+
+    listener = threading.Thread(
+        target=_listen, args=(parent, preprocessor), name="listen", daemon=True
+    )
+    listener.start()
+    parent.send([model.ready])
+    _run(step_loop, preprocessor, parent)
+    preprocessor.close()
+    grammars.close()
+
+
+def _set_up_process() -> None:
     start_logging()
     threading.excepthook = _end_process
     sys.setswitchinterval(_SWITCH_SECONDS)
     if not sys.stderr.isatty():
         disable_progress_bar()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    try:
-        model = load(settings)
-    except StartError as error:
-        parent.send([Fatal(str(error))])
-        return
-    ready = model.ready
-    grammars = GrammarCache(
-        model.vocabulary, int(settings.grammar_cache_mb * 2**20), settings.engine
-    )
-    intake = Intake(model.prompter, model.vocabulary, grammars, model.defaults, parent.send)
-    pool = PagePool(ready.cache_pages)
+
+
+def _end_process(failure: threading.ExceptHookArgs) -> None:
+    """A worker without one of its threads could look healthy. One that has ended is replaced."""
+    _log.error("a thread of the worker failed", exc_info=failure.exc_value)
+    os._exit(1)
+
+
+def _build_step_loop(model: LoadedModel, settings: WorkerSettings) -> StepLoop:
+    pool = PagePool(model.ready.cache_pages)
     scheduler = Scheduler[Generation](
         pool, settings.max_num_seqs, model.prefill_rows, model.attended_tokens
     )
     drafter = Drafter(model.vocabulary, model.pass_rows) if settings.drafts else None
-    stepper = Stepper(model.runner, scheduler, drafter, model.picker, model.pass_seconds)
-    noisy(
-        np.zeros(1, np.float32), np.zeros(1, np.int64), 1.0, 0, 0
-    )  # compiles it before a request needs it
+    return StepLoop(model.runner, scheduler, drafter, model.device_sampler, model.pass_seconds)
+
+
+def _warm_up(model: LoadedModel) -> None:
+    compile_noise()
     model.vocabulary.warm()
     gc.collect()
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     gc.freeze()  # or each full collection would walk all of torch and transformers
 
-    def listen() -> None:
-        for command in parent.frames(Command):
-            intake.receive(command)
-        intake.ready.put(None)
 
-    threading.Thread(target=listen, name="intake", daemon=True).start()
-    parent.send([ready])
-    _generate(stepper, intake, parent)
-    intake.close()
-    grammars.close()
+def _listen(parent: _Parent, preprocessor: Preprocessor) -> None:
+    for command in parent.frames(Command):
+        preprocessor.receive(command)
+    preprocessor.ready.put(None)
 
 
-def _generate(stepper: Stepper, intake: Intake, parent: _Parent) -> None:
-    reported, reported_at = Load(), 0.0
+def _run(step_loop: StepLoop, preprocessor: Preprocessor, parent: _Parent) -> None:
+    reported = Load()
+    reported_at = 0.0
     heap = HeapTrimmer()
-    while True:
-        with suppress(Empty):
-            wait = _HEARTBEAT_SECONDS * stepper.idle
-            while arrival := intake.ready.get(timeout=wait):
-                wait = 0
-                if isinstance(arrival, Close):
-                    for request_id in arrival.unfinished:
-                        stepper.remove(request_id)
-                elif intake.is_wanted(arrival):
-                    stepper.add(arrival)
-            return
-        events = stepper.step()
-        if (
-            load := stepper.load()
-        ) != reported or time.monotonic() - reported_at > _HEARTBEAT_SECONDS:
-            reported, reported_at = load, time.monotonic()
-            events.insert(0, load)
+    while _take_arrivals(step_loop, preprocessor):
+        events = step_loop.step()
+        current = step_loop.load()
+        if current != reported or time.monotonic() - reported_at > _HEARTBEAT_SECONDS:
+            reported = current
+            reported_at = time.monotonic()
+            events.insert(0, current)
         if events:
             parent.send(events)
-        if stepper.idle:
+        if step_loop.is_idle:
             heap.trim_if_grown()
+
+
+def _take_arrivals(step_loop: StepLoop, preprocessor: Preprocessor) -> bool:
+    """Wait only if there is nothing else to do. Return False once the parent has left."""
+    timeout = _HEARTBEAT_SECONDS if step_loop.is_idle else 0
+    while True:
+        try:
+            arrival = preprocessor.ready.get(timeout=timeout)
+        except Empty:
+            return True
+        if arrival is None:
+            return False
+        if isinstance(arrival, Close):
+            for request_id in arrival.unfinished:
+                step_loop.remove(request_id)
+        elif preprocessor.is_wanted(arrival):
+            step_loop.add(arrival)
+        timeout = 0
 
 
 if __name__ == "__main__":

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from castwell.grammars.vocabulary import Vocabulary
-from castwell.models.chat.prompts import Prompter
-from castwell.models.engine.step_loop import Picker
+from castwell.models.chat.renderer import Renderer
 from castwell.models.errors import StartError
 from castwell.models.jit import CACHE_FAULT
 from castwell.models.loading import hardware
@@ -22,6 +21,7 @@ from castwell.models.runners.cuda.profile_run import rehearse
 from castwell.models.runners.llama import is_int8
 from castwell.models.runners.portable import PortableRunner
 from castwell.models.runners.protocol import MAX_DRAFT_ROWS, PAGE_TOKENS, Chunk, Runner, pages_for
+from castwell.models.sampling.device import DeviceSampler
 
 _log = logging.getLogger("castwell")
 
@@ -36,8 +36,8 @@ _PROBE_TEXT = (
 @dataclass
 class LoadedModel:
     runner: Runner
-    picker: Picker | None
-    prompter: Prompter
+    device_sampler: DeviceSampler | None
+    renderer: Renderer
     vocabulary: Vocabulary
     defaults: Sampling
     prefill_rows: int
@@ -81,17 +81,19 @@ def load(settings: WorkerSettings) -> LoadedModel:
     if not (ends := [token for token in dict.fromkeys(ends) if token is not None]):
         raise StartError(f"{settings.model} has no end-of-text token")
     context = min(context, pages * PAGE_TOKENS)
-    prompter, size = Prompter(tokenizer, context), model.get_output_embeddings().out_features
+    renderer, size = Renderer(tokenizer, context), model.get_output_embeddings().out_features
     return LoadedModel(
         runner,
         picker,
-        prompter,
-        Vocabulary(tokenizer.backend_tokenizer.to_str(), size, ends, prompter.spoken),
+        renderer,
+        Vocabulary(
+            tokenizer.backend_tokenizer.to_str(), size, ends, renderer.written_special_tokens
+        ),
         Sampling(**{name: generation[name] for name in _SAMPLING_DEFAULTS if name in generation}),
         prefill_rows,
         _CPU_ATTENDED_TOKENS if device.type == "cpu" else math.inf,
         *_pass_cost(runner, min(context, PAGE_TOKENS)),
-        Ready(str(device), dtype_name, runner.name, fallback, context, pages, prompter.habits),
+        Ready(str(device), dtype_name, runner.name, fallback, context, pages, renderer.chat_format),
     )
 
 

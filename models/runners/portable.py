@@ -11,11 +11,7 @@ from castwell.models.arrays import Logits, TokenIds
 from castwell.models.errors import StartError
 from castwell.models.runners.protocol import PAGE_TOKENS, Chunk, pack_rows
 from castwell.models.runners.stock import Attention, stock_logits
-
-
-def fetch_logits(row: torch.Tensor, tokens: TokenIds | None) -> Logits:
-    logits: Logits = row.cpu().numpy()
-    return logits.copy() if tokens is None else logits[tokens]
+from castwell.models.runners.tensors import fetch_logits
 
 
 class PortableRunner:

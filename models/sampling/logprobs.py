@@ -1,4 +1,4 @@
-"""How likely the model found the tokens of a text: their log-probabilities, and confidence in JSON values."""
+"""How likely the model found a text: log-probabilities of tokens, and confidence in JSON values."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -6,78 +6,84 @@ from bisect import bisect_left, bisect_right
 import numpy as np
 
 from castwell.grammars.decoding.guide import Guide
-from castwell.grammars.vocabulary import Vocabulary
 from castwell.models.arrays import Logits
 from castwell.models.protocol import TokenScore
 
 _NEGLIGIBLE = math.log(1e-4)  # of the likeliest allowed token's probability
-_MOST_RIVALS = 256
+_MAX_RIVALS = 256
 
 
 class Scorer:
     """Scores come from the model's own logits, before temperature, penalties and bias."""
 
-    def __init__(self, vocabulary: Vocabulary, alternatives: int | None, confidence: bool) -> None:
-        self._vocabulary, self._alternatives, self._confidence = (
-            vocabulary,
-            alternatives,
-            confidence,
-        )
+    def __init__(self, guide: Guide, alternatives: int | None, gives_confidence: bool) -> None:
+        """`alternatives` is how many to give for each token, or None for no log-probabilities."""
+        self._guide = guide
+        self._vocabulary = guide.output.vocabulary
+        self._alternatives = alternatives
+        self._gives_confidence = gives_confidence
         self.scores: list[TokenScore] = []
-        self._shares: list[
-            tuple[int, float]
-        ] = []  # where each token starts, and its log-probability among the allowed
+        self._allowed_logprobs: list[float] = []  # of each token, among those that were allowed
 
-    def before(self, guide: Guide, logits: Logits) -> None:
-        """Call this before the guide takes a token, and `after` once it has."""
-        self._logits, self._position, self._start = (
-            logits - logits.max(),
-            len(guide.tokens),
-            len(guide.text),
-        )
-        if self._confidence:
-            mask, cursor, pieces = guide.mask(), guide.cursor, self._vocabulary.tokens
-            allowed = self._logits if mask is None else np.where(mask, self._logits, -np.inf)
-            rivals = np.flatnonzero(allowed >= allowed.max() + _NEGLIGIBLE)
-            likeliest = rivals[np.argsort(-allowed[rivals])[:_MOST_RIVALS]]
-            # A mask allows more than the constraint does.
-            refused = [
-                token for token in likeliest if pieces[token] and not cursor.advance(pieces[token])
-            ]
-            self._allowed = np.delete(allowed, refused)
+    def before_token(self, logits: Logits) -> None:
+        """Call this before the guide takes a token, and `after_token` once it has."""
+        self._logits = logits - logits.max()
+        self._position = len(self._guide.output.tokens)
+        if self._gives_confidence:
+            self._log_allowed_mass = _log_sum(self._allowed_logits())
 
-    def after(self, guide: Guide) -> None:
-        logits, pieces = self._logits, self._vocabulary.tokens
-        taken = list(self._vocabulary.ends) if guide.chose_to_end else guide.tokens[-1:]
-        if self._confidence:
-            share = min(_log_sum(logits[taken]) - _log_sum(self._allowed), 0.0)
-            self._shares[self._position :] = [(self._start, share)]
-        if (count := self._alternatives) is not None:
-            total = _log_sum(logits)
-            best = (
-                sorted(np.argpartition(-logits, count)[:count], key=lambda token: -logits[token])
-                if count
-                else []
-            )
-            others = [(pieces[token], float(logits[token]) - total) for token in best]
-            self.scores[self._position :] = [
-                TokenScore(pieces[taken[0]], _log_sum(logits[taken]) - total, others)
-            ]
+    def _allowed_logits(self) -> Logits:
+        allowed = self._logits
+        mask = self._guide.masks.compute_mask()
+        if mask is not None:
+            allowed = np.where(mask, allowed, -np.inf)
+        rivals = np.flatnonzero(allowed >= allowed.max() + _NEGLIGIBLE)
+        rivals = rivals[np.argsort(-allowed[rivals])[:_MAX_RIVALS]]
+        # A mask allows more than the constraint does.
+        cursor = self._guide.output.cursor
+        pieces = self._vocabulary.tokens
+        refused = [token for token in rivals if pieces[token] and not cursor.advance(pieces[token])]
+        return np.delete(allowed, refused)
 
-    def confidence(self, guide: Guide) -> dict[str, float] | None:
-        """For each JSON value, the product of the shares of the tokens that overlap it."""
-        if not self._confidence:
+    def after_token(self) -> None:
+        taken = self._guide.output.tokens[-1:]
+        if self._guide.chose_to_end:
+            taken = list(self._vocabulary.ends)
+        log_mass = _log_sum(self._logits[taken])
+        # A slice also drops the entries of tokens that were rolled back.
+        if self._gives_confidence:
+            logprob = min(log_mass - self._log_allowed_mass, 0.0)
+            self._allowed_logprobs[self._position :] = [logprob]
+        if self._alternatives is not None:
+            self.scores[self._position :] = [self._score(taken[0], log_mass, self._alternatives)]
+
+    def _score(self, token: int, log_mass: float, alternatives: int) -> TokenScore:
+        logits = self._logits
+        pieces = self._vocabulary.tokens
+        log_total = _log_sum(logits)
+        best = []
+        if alternatives:
+            best = np.argpartition(-logits, alternatives)[:alternatives].tolist()
+            best.sort(key=lambda other: -logits[other])
+        others = [(pieces[other], float(logits[other]) - log_total) for other in best]
+        return TokenScore(pieces[token], log_mass - log_total, others)
+
+    def confidence(self) -> dict[str, float] | None:
+        """For each JSON value, the probability of the tokens that overlap it."""
+        if not self._gives_confidence:
             return None
-        starts = [start for start, _ in self._shares]
-        sums = np.cumsum([0.0, *(share for _, share in self._shares)])
-        return {
-            pointer: round(
-                math.exp(sums[bisect_left(starts, end)] - sums[bisect_right(starts, start) - 1]), 6
-            )
-            for pointer, start, end in guide.cursor.fields(ended=True)
-        }
+        output = self._guide.output
+        starts = [output.length_after(count) for count in range(len(self._allowed_logprobs))]
+        sums = np.cumsum([0.0, *self._allowed_logprobs])
+        confidence = {}
+        for field in output.cursor.fields(ended=True):
+            first = bisect_right(starts, field.start) - 1
+            end = bisect_left(starts, field.end)
+            confidence[field.pointer] = round(math.exp(sums[end] - sums[first]), 6)
+        return confidence
 
 
 def _log_sum(logits: Logits) -> float:
     top = float(logits.max(initial=-1e30))
-    return top + math.log(max(float(np.exp(np.maximum(logits - top, -80)).sum()), 1e-30))
+    mass = float(np.exp(np.maximum(logits - top, -80)).sum())
+    return top + math.log(max(mass, 1e-30))

@@ -8,11 +8,12 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 from castwell.grammars.compile.compiler import Compiler
 from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.engines import load_engine
+from castwell.models.chat.prompt import TokenizedPrompt
+from castwell.models.engine.generation import Generation
 from castwell.models.engine.kv_cache import PagePool
 from castwell.models.engine.scheduler import Scheduler
-from castwell.models.engine.sequence import Generation
-from castwell.models.engine.step_loop import Stepper
-from castwell.models.protocol import Generate, Sampling
+from castwell.models.engine.step_loop import StepLoop
+from castwell.models.protocol import Sampling
 from castwell.models.sampling.sampler import Sampler
 
 SPECIAL = ["<unk>", "<s>", "</s>"]
@@ -77,25 +78,25 @@ def compiler_for(vocabulary):
     return compile_on
 
 
-def stepper_with(runner, pages, vocabulary, requests, drafter=None, **parts):
+def step_loop_with(runner, pages, vocabulary, requests, drafter=None, **parts):
     """Each request is a prompt's tokens, a compiled constraint or None, a Sampling and a budget."""
-    stepper = Stepper(runner, Scheduler(PagePool(pages), len(requests), 2048), drafter, **parts)
+    step_loop = StepLoop(runner, Scheduler(PagePool(pages), len(requests), 2048), drafter, **parts)
     for number, (prompt, compiled, sampling, budget) in enumerate(requests):
+        data = b"".join(vocabulary.tokens[token] for token in prompt)
         generation = Generation(
             tokens=list(prompt),
-            request=Generate(str(number), ""),
-            prompt_length=len(prompt),
-            prompt_bytes=b"".join(vocabulary.tokens[token] for token in prompt),
+            id=str(number),
+            prompt=TokenizedPrompt(list(prompt), data),
             guide=Guide(compiled, vocabulary, budget, closing=True),
             sampler=Sampler(sampling, Sampling(), prompt, vocabulary.size),
         )
-        stepper.add(generation)
-    return stepper
+        step_loop.add(generation)
+    return step_loop
 
 
-def texts_from(stepper):
+def texts_from(step_loop):
     done = []
-    while not stepper.idle:
-        done += stepper.step()
+    while not step_loop.is_idle:
+        done += step_loop.step()
     assert all(event.usage for event in done), done
     return [event.text for event in sorted(done, key=lambda event: int(event.id))]

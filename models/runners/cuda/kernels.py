@@ -167,37 +167,3 @@ def gate(gate_and_up: tl.tensor, out: tl.tensor, SIZE: tl.constexpr, BLOCK: tl.c
     tl.store(
         out + row * SIZE + column, gates * tl.sigmoid(gates) * ups.to(tl.float32), column < SIZE
     )
-
-
-@triton.jit
-def _mix(value: tl.tensor) -> tl.tensor:
-    value = (value ^ (value >> 16)) * tl.full([], 0x85EBCA6B, tl.uint32)
-    value = (value ^ (value >> 13)) * tl.full([], 0xC2B2AE35, tl.uint32)
-    return value ^ (value >> 16)
-
-
-@triton.jit
-def score(
-    logits: tl.tensor,
-    masks: tl.tensor,
-    mask_numbers: tl.tensor,
-    cutoffs: tl.tensor,
-    temperatures: tl.tensor,
-    noise_keys: tl.tensor,
-    out: tl.tensor,
-    TOKENS: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> None:
-    """Strike out the tokens outside a row's mask or under its cutoff, and add the noise of `models.noise`."""
-    row, token = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    used = token < TOKENS
-    logit = tl.load(logits + row * TOKENS + token, used, 0.0)
-    word = tl.load(
-        masks + tl.load(mask_numbers + row) * ((TOKENS + 31) // 32) + token // 32, used, 0
-    )
-    allowed = (((word >> (token % 32)) & 1) == 1) & (logit >= tl.load(cutoffs + row))
-    key = tl.load(noise_keys + row)
-    bits = _mix(_mix(token.to(tl.uint32) ^ key.to(tl.uint32)) + (key >> 31).to(tl.uint32))
-    uniform = ((bits >> 9).to(tl.float32) + 0.5) * (1 / 8388608)
-    noisy = logit - tl.load(temperatures + row) * tl.log(tl.maximum(-tl.log(uniform), 5e-8))
-    tl.store(out + row * TOKENS + token, tl.where(allowed, noisy, float("-inf")), used)

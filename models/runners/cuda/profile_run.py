@@ -2,15 +2,15 @@
 
 import torch
 
-from castwell.models.engine.step_loop import Picker
 from castwell.models.errors import StartError
 from castwell.models.runners.portable import PortableRunner
 from castwell.models.runners.protocol import PAGE_TOKENS, Chunk
+from castwell.models.sampling.device import DeviceSampler
 
 
 def rehearse(
     runner: PortableRunner, context: int, prompt_rows: int, outputs: int
-) -> tuple[Picker | None, int, str | None]:
+) -> tuple[DeviceSampler | None, int, str | None]:
     """Return a picker, the bytes to keep free for a step, and why there is no picker if the runner should have one.
 
     The step's logits stay allocated, and stand for those of a second pass that is underway.
@@ -39,10 +39,10 @@ def rehearse(
     )
 
 
-def _checked_picker(runner: PortableRunner) -> tuple[Picker | None, str | None]:
-    from castwell.models.runners.cuda.sampler import DevicePicker  # needs Triton
+def _checked_picker(runner: PortableRunner) -> tuple[DeviceSampler | None, str | None]:
+    from castwell.models.runners.cuda.sampler import CudaSampler  # needs Triton
 
-    picker = DevicePicker(runner)
+    picker = CudaSampler(runner)
     try:
         return (
             (picker, None)

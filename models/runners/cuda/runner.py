@@ -12,15 +12,10 @@ from castwell.models.runners.cuda.decoder import FusedDecoder, can_fuse
 from castwell.models.runners.portable import PortableRunner
 from castwell.models.runners.protocol import PAGE_TOKENS, Chunk, PackedRows, pack_rows, pages_for
 from castwell.models.runners.stock import Attention, stock_logits
+from castwell.models.runners.tensors import upload
 
 # A graph has a fixed number of rows. Past the last, launching kernels is no longer what takes the time.
 BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
-
-
-def upload(array: Any, device: torch.device) -> torch.Tensor:
-    """Copy without waiting for the device, which takes pinned memory."""
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 class GpuRunner(PortableRunner):

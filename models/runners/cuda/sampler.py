@@ -1,159 +1,183 @@
 """Masks, penalises and samples every output of a pass on the device, and waits for it once."""
 
-from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 import torch
 import triton
-from numpy.typing import NDArray
 
+from castwell.grammars.decoding.matcher import Bitmask, bitmask_words
 from castwell.models.arrays import Logits, TokenIds
-from castwell.models.engine.sequence import Generation
 from castwell.models.protocol import Sampling
-from castwell.models.runners.cuda import kernels
-from castwell.models.runners.cuda.runner import upload
-from castwell.models.runners.portable import PortableRunner, fetch_logits
-from castwell.models.sampling.drafter import Draft
+from castwell.models.runners.cuda.sampler_kernel import score
+from castwell.models.runners.tensors import fetch_logits, upload
+from castwell.models.sampling.device import SamplingTask
 from castwell.models.sampling.noise import noise_key, noisy
-from castwell.models.sampling.sampler import Sampler
+from castwell.models.sampling.rules import penalised, within_top_p
+from castwell.models.sampling.sampler import Adjustments, Sampler
 
 _CANDIDATES = 4  # if the cursor refuses them all, which is rare, that row's logits are fetched
+_NO_TOKEN = -1
 _BLOCK = 2048
 _CHECKED_OUTPUTS = 8
 _SORTED_AT_ONCE = 64  # rows, to bound the memory that sorting takes
 
 
-@dataclass
-class _Rules:
-    """How to sample each output."""
+class HasLogits(Protocol):
+    all_logits: torch.Tensor  # of the latest pass, as [output, token]
 
-    masks: NDArray[np.int32]  # the first allows every token
-    mask_numbers: list[int] = field(default_factory=list)
-    samplers: list[Sampler] = field(default_factory=list)
-    noise_keys: list[int] = field(default_factory=list)
-    adjustments: list[tuple[TokenIds, Logits, Logits]] = field(
-        default_factory=list
-    )  # with cells for tokens
 
-    def add(self, mask_number: int, sampler: Sampler, before: list[int], ahead: list[int]) -> None:
+class _SamplingBatch:
+    """How to sample each output of a pass."""
+
+    def __init__(self, logits: torch.Tensor) -> None:
+        outputs, size = logits.shape
+        self._bitmasks = np.empty((outputs + 1, bitmask_words(size)), np.int32)
+        self._bitmasks[0] = -1  # allows every token, for all the outputs that need no mask
+        self._mask_count = 1
+        self.mask_numbers: list[int] = []
+        self.samplers: list[Sampler] = []
+        self.noise_keys: list[int] = []
+        self.adjustments: list[Adjustments] = []  # their tokens index the flattened logits
+
+    @property
+    def bitmasks(self) -> Bitmask:
+        return self._bitmasks[: self._mask_count]
+
+    @property
+    def next_bitmask(self) -> Bitmask:
+        """Fill this before adding an output that has a mask."""
+        bitmask: Bitmask = self._bitmasks[self._mask_count]
+        return bitmask
+
+    def add(self, sampler: Sampler, output: list[int], draft: list[int], has_mask: bool) -> None:
         if sampler.adjusts:
-            tokens, penalties, offsets = sampler.adjustments(before + ahead)
-            self.adjustments.append(
-                (tokens + len(self.samplers) * sampler.vocabulary_size, penalties, offsets)
-            )
-        self.mask_numbers.append(mask_number)
+            tokens, penalties, offsets = sampler.adjustments(output + draft)
+            row_start = len(self.samplers) * sampler.vocabulary_size
+            self.adjustments.append(Adjustments(row_start + tokens, penalties, offsets))
+        if has_mask:
+            self.mask_numbers.append(self._mask_count)
+            self._mask_count += 1
+        else:
+            self.mask_numbers.append(0)
+        key = 0
+        if sampler.temperature:
+            key = noise_key(sampler.seed, len(output) + len(draft))
+        self.noise_keys.append(key)
         self.samplers.append(sampler)
-        self.noise_keys.append(
-            noise_key(sampler.seed, len(before) + len(ahead)) if sampler.temperature else 0
-        )
 
 
-class DevicePicks:
+class CudaSamples:
     def __init__(self, logits: torch.Tensor, best: torch.Tensor) -> None:
-        self._logits, self._best = logits, best.to("cpu", non_blocking=True)
+        self._logits = logits
+        self._best = best.to("cpu", non_blocking=True)
         self._arrived = torch.cuda.current_stream().record_event() if best.is_cuda else None
 
     def wait(self) -> list[list[int]]:
         if self._arrived:
-            self._arrived.synchronize()  # unlike a plain copy, this does not wait for the passes queued since
-        return [row if row[-1] >= 0 else row[: row.index(-1)] for row in self._best.tolist()]
+            self._arrived.synchronize()  # a plain copy would wait for the passes queued since
+        rows: list[list[int]] = self._best.tolist()
+        for row in rows:
+            while row and row[-1] == _NO_TOKEN:
+                row.pop()
+        return rows
 
     def logits(self, output: int, tokens: TokenIds | None) -> Logits:
         return fetch_logits(self._logits[output], tokens)
 
 
-class DevicePicker:
-    def __init__(self, runner: PortableRunner) -> None:
+class CudaSampler:
+    def __init__(self, runner: HasLogits) -> None:
         self._runner = runner
 
-    def __call__(self, turns: list[tuple[Generation, Draft]]) -> DevicePicks:
-        """The forward pass is only queued when this is called, so the masks are made while it runs."""
-        rules, masks_made = self._blank_rules(), 1
-        for generation, draft in turns:
-            guide, sampler = generation.guide, generation.sampler
+    def sample(self, tasks: list[SamplingTask]) -> CudaSamples:
+        """The forward pass is only queued at this point, so the masks are made while it runs."""
+        batch = _SamplingBatch(self._runner.all_logits)
+        for guide, sampler, draft in tasks:
             for index, cursor in enumerate(draft.cursors):
-                ahead = draft.tokens[:index]
-                masked = sampler.needs_mask(cursor) and guide.fill_mask(
-                    rules.masks[masks_made], ahead, cursor
-                )
-                rules.add(masks_made if masked else 0, sampler, guide.tokens, ahead)
-                masks_made += masked
-        rules.masks = rules.masks[:masks_made]
-        return self._pick(rules)
+                drafted = draft.tokens[:index]
+                has_mask = False
+                if sampler.needs_mask(cursor):
+                    has_mask = guide.masks.fill_bitmask(batch.next_bitmask, drafted, cursor)
+                batch.add(sampler, guide.output.tokens, drafted, has_mask)
+        return self._sample(batch)
 
     def agrees_with_host(self) -> bool:
-        """Sample the last pass in the way that takes the most memory, and check its first outputs."""
-        outputs, size = self._runner.all_logits.shape
-        spread = float(
-            self._runner.all_logits[-1].std()
-        )  # at this temperature, both logits and noise decide
-        sampling = Sampling(temperature=spread, top_p=1 - 1e-6, seed=1, logit_bias={0: 0.0})
-        sampler, rules = Sampler(sampling, Sampling(), [], size), self._blank_rules()
-        rules.masks[1:] = 0x55555555
+        """Sample the latest pass in the way that takes the most memory, and check some outputs."""
+        logits = self._runner.all_logits
+        outputs, size = logits.shape
+        temperature = float(logits[-1].std())  # so that both logits and noise decide
+        sampling = Sampling(temperature=temperature, top_p=1 - 1e-6, seed=1, logit_bias={0: 0.0})
+        sampler = Sampler(sampling, Sampling(), [], size)
+        batch = _SamplingBatch(logits)
         for output in range(outputs):
-            rules.add(1, sampler, [0] * (output % _CHECKED_OUTPUTS), [])
-        picks, even = self._pick(rules), np.arange(0, size, 2)
-        return all(
-            best[:1]
-            == [
-                even[noisy(picks.logits(output, even), even, spread, sampler.seed, output).argmax()]
-            ]
-            for output, best in enumerate(picks.wait()[:_CHECKED_OUTPUTS])
-        )
+            batch.next_bitmask.fill(0x55555555)  # the even tokens
+            batch.add(sampler, [0] * (output % _CHECKED_OUTPUTS), [], has_mask=True)
 
-    def _blank_rules(self) -> _Rules:
-        outputs, size = self._runner.all_logits.shape
-        masks = np.empty((outputs + 1, -(-size // 32)), np.int32)
-        masks[0] = -1
-        return _Rules(masks)
+        samples = self._sample(batch)
+        even = np.arange(0, size, 2)
+        for output, best in enumerate(samples.wait()[:_CHECKED_OUTPUTS]):
+            scores = noisy(samples.logits(output, even), even, temperature, sampler.seed, output)
+            if best[:1] != [even[scores.argmax()]]:
+                return False
+        return True
 
     @torch.inference_mode()
-    def _pick(self, rules: _Rules) -> DevicePicks:
-        logits, samplers = self._runner.all_logits, rules.samplers
-        size, device = logits.shape[1], logits.device
-        if rules.adjustments:
-            parts = zip(*rules.adjustments, strict=True)
-            cells, factors, addends = (upload(np.concatenate(part), device) for part in parts)
-            logits = logits.clone()
-            before = logits.view(-1)[cells]
-            logits.view(-1)[cells] = (
-                torch.where(before > 0, before / factors, before * factors) + addends
-            )
+    def _sample(self, batch: _SamplingBatch) -> CudaSamples:
+        logits = _adjusted(self._runner.all_logits, batch.adjustments)
+        outputs, size = logits.shape
+        device = logits.device
+        bitmasks = upload(batch.bitmasks, device)
+        mask_numbers = upload(np.array(batch.mask_numbers), device)
+        noise_keys = upload(np.array(batch.noise_keys), device)
+        cutoffs = logits.new_full((outputs,), -torch.inf)
+        scores = torch.empty_like(logits)
 
-        masking = upload(rules.masks, device), upload(np.array(rules.mask_numbers), device)
-        noise_keys, scores = upload(np.array(rules.noise_keys), device), torch.empty_like(logits)
-        cutoffs = logits.new_full((len(logits),), -torch.inf)
+        def fill_scores(temperatures: torch.Tensor) -> None:
+            launch = score[outputs, triton.cdiv(size, _BLOCK)]
+            inputs = logits, bitmasks, mask_numbers, cutoffs, temperatures, noise_keys
+            launch(*inputs, scores, size, _BLOCK)
 
-        def score(temperatures: torch.Tensor) -> None:
-            grid = len(logits), triton.cdiv(size, _BLOCK)
-            kernels.score[grid](
-                logits, *masking, cutoffs, temperatures, noise_keys, scores, size, _BLOCK
-            )
+        truncated = [row for row, sampler in enumerate(batch.samplers) if sampler.truncates]
+        if truncated:
+            fill_scores(torch.zeros_like(cutoffs))  # masked, and without noise
+        for start in range(0, len(truncated), _SORTED_AT_ONCE):
+            rows = truncated[start : start + _SORTED_AT_ONCE]
+            indexes = upload(np.array(rows), device)
+            cutoffs[indexes] = _cutoffs(scores[indexes], [batch.samplers[row] for row in rows])
 
-        if truncated := [row for row, sampler in enumerate(samplers) if sampler.truncates]:
-            score(torch.zeros_like(cutoffs))
-            for start in range(0, len(truncated), _SORTED_AT_ONCE):
-                rows = truncated[start : start + _SORTED_AT_ONCE]
-                chosen = upload(np.array(rows), device)
-                cutoffs[chosen] = _cutoffs(scores[chosen], [samplers[row] for row in rows])
-        score(upload(np.array([sampler.temperature for sampler in samplers], np.float32), device))
+        temperatures = np.array([sampler.temperature for sampler in batch.samplers], np.float32)
+        fill_scores(upload(temperatures, device))
         best, tokens = scores.topk(_CANDIDATES)
-        return DevicePicks(self._runner.all_logits, tokens.masked_fill(best == -torch.inf, -1))
+        tokens = tokens.masked_fill(best == -torch.inf, _NO_TOKEN)
+        return CudaSamples(self._runner.all_logits, tokens)
+
+
+def _adjusted(logits: torch.Tensor, adjustments: list[Adjustments]) -> torch.Tensor:
+    if not adjustments:
+        return logits
+    columns = zip(*adjustments, strict=True)
+    cells, penalties, offsets = (upload(np.concatenate(each), logits.device) for each in columns)
+    adjusted = logits.clone()  # log-probabilities are read from the originals
+    flat = adjusted.view(-1)
+    flat[cells] = penalised(flat[cells], penalties, offsets)
+    return adjusted
 
 
 def _cutoffs(logits: torch.Tensor, samplers: list[Sampler]) -> torch.Tensor:
     """Return the lowest logit that min_p, top_k and top_p leave in each row."""
     size = logits.shape[1]
+    top_ks = [min(sampler.top_k, size) if sampler.top_k > 0 else size for sampler in samplers]
     settings = [
-        (s.temperature, s.min_p, min(s.top_k, size) if s.top_k > 0 else size, s.top_p)
-        for s in samplers
+        (sampler.temperature, sampler.min_p, top_k, sampler.top_p)
+        for sampler, top_k in zip(samplers, top_ks, strict=True)
     ]
-    temperature, min_p, top_k, top_p = upload(np.array(settings, np.float32), logits.device).T[
-        :, :, None
-    ]
-    ordered = logits.topk(max(count for _, _, count, _ in settings)).values
+    uploaded = upload(np.array(settings, np.float32), logits.device)
+    temperature, min_p, top_k, top_p = uploaded.T[:, :, None]
+
+    ordered = logits.topk(max(top_ks)).values
+    ranks = torch.arange(ordered.shape[1], device=logits.device)
     weights = ((ordered - ordered[:, :1]) / temperature).exp()
-    weights *= (weights >= min_p) & (torch.arange(ordered.shape[1], device=logits.device) < top_k)
-    mass = weights.cumsum(1)
-    kept = (weights > 0) & (mass - weights < top_p * mass[:, -1:])
+    weights *= (weights >= min_p) & (ranks < top_k)
+    kept = (weights > 0) & within_top_p(weights, top_p, weights.sum(1, keepdim=True))
     return ordered.masked_fill(~kept, torch.inf).amin(1)

@@ -11,7 +11,7 @@ import httpx
 import psutil
 import pytest
 
-from castwell.app.http import limits
+from castwell.app.api import limits
 from tests.support import (
     ADA,
     ENDLESS,

@@ -1,6 +1,5 @@
 """Dying workers, overload, tenants, and what an operator can see."""
 
-import asyncio
 import json
 import re
 import subprocess
@@ -10,8 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 from kubernetes_validate import validate_file
 
-from castwell.app.http import sse
-from castwell.app.http.tracing import TRACE, Trace
+from benchmarks.isolation import growth
 from tests.support import ADA, ENDLESS, ROOT, error_of, running_server, wait_until
 
 SHORTER = ENDLESS | {"regex": "[a-z ]{1500}"}
@@ -111,23 +109,19 @@ def test_logs_and_metrics(server):
     assert graphed <= set(re.findall(r"^castwell_\w+", metrics, re.M))
 
 
-def test_an_idle_stream_is_kept_alive(monkeypatch):
-    monkeypatch.setattr(sse, "KEEP_ALIVE_SECONDS", 0.01)
+def test_a_cache_salt_keeps_prefixes_apart(server):
+    def cached_tokens(salt):
+        return server.ok(**ADA, cache_salt=salt)["usage"]["cached_tokens"]
 
-    async def received():
-        TRACE.set(Trace())
-        woken = asyncio.Event()
+    server.ok(**ADA)
+    assert cached_tokens("first") == cached_tokens("second") == 0
+    assert cached_tokens("first") > 0
 
-        async def events():
-            await woken.wait()
-            yield b"late"
 
-        stream = (await sse.event_stream(events(), bytes)).iterator
-        first = await anext(stream)
-        woken.set()
-        return first, [data async for data in stream][-1]
-
-    assert asyncio.run(received()) == (b": keep-alive\n\n", b"late")
+def test_every_list_of_every_route_has_a_limit_and_every_route_is_grown(server):
+    paths = server.get("/openapi.json").json()["paths"]
+    grown = {case.route for case in growth.cases(seed=0)}  # this raises for a list with no limit
+    assert {path for path, methods in paths.items() if "post" in methods} <= grown
 
 
 def test_the_kubernetes_manifests_meet_their_schemas():

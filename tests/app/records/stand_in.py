@@ -2,13 +2,29 @@
 
 import json
 import threading
+from collections import Counter
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 def echo(prompt):
     value = {"name": prompt, "year": 1815}
-    return 200, json.dumps({"value": value, "finish_reason": "stop", "closed": []}), {}
+    usage = {"prompt_tokens": 1, "cached_tokens": 0, "completion_tokens": 1}
+    reply = {"value": value, "text": json.dumps(value), "finish_reason": "stop", "closed": []}
+    return 200, json.dumps(reply | {"usage": usage}), {}
+
+
+def failing(times, status, text="<html>\n<h1>Sorry</h1>", headers=None):
+    """Return answers that fail each prompt so many times before they succeed."""
+    tries = Counter()
+
+    def answer(prompt):
+        tries[prompt] += 1
+        if tries[prompt] <= times:
+            return status, text, headers or {}
+        return echo(prompt)
+
+    return answer
 
 
 class _Handler(BaseHTTPRequestHandler):

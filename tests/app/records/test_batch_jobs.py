@@ -10,7 +10,6 @@ import subprocess
 import sys
 import threading
 import time
-from collections import Counter
 from email.utils import formatdate
 from pathlib import Path
 
@@ -18,8 +17,9 @@ import pytest
 from click.testing import CliRunner
 
 from castwell.app.cli.main import main
-from castwell.app.records import job, posting, snapshot
-from tests.app.records.stand_in import echo, running_stand_in
+from castwell.app.client import connection
+from castwell.app.records import job, snapshot
+from tests.app.records.stand_in import echo, failing, running_stand_in
 from tests.support import PERSON, wait_until
 
 # Left half done by Castwell 0.1.0.dev0. Never write them again with newer code.
@@ -29,7 +29,7 @@ STORED_JOBS = Path(__file__).with_name("stored_jobs")
 @pytest.fixture
 def stand_in(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(posting, "_RETRY_SECONDS", (0.01,) * 6)
+    monkeypatch.setattr(connection, "_RETRY_SECONDS", (0.01,) * 6)
     Path("schema.json").write_text(json.dumps(PERSON))
     Path("in.csv").write_text(table(3))
     with running_stand_in() as running:
@@ -249,19 +249,6 @@ def test_ctrl_c_gives_one_sentence_and_the_job_resumes(stand_in):
     stand_in.answer = echo
     assert run().exit_code == 0
     assert_whole(200)
-
-
-def failing(times, status, text="<html>\n<h1>Sorry</h1>", headers=None):
-    """Return answers that fail each prompt so many times before they succeed."""
-    tries = Counter()
-
-    def answer(prompt):
-        tries[prompt] += 1
-        if tries[prompt] <= times:
-            return status, text, headers or {}
-        return echo(prompt)
-
-    return answer
 
 
 def test_a_busy_server_is_waited_for_however_often(stand_in):

@@ -29,24 +29,26 @@ def of_schema(schema):
 def decode(guide, preferences):
     """Run to the end, and check on the way that settled text is never taken back."""
     settled = b""
-    while not guide.over:
+    while not guide.is_finished:
         if (
-            not any(guide.exhausted or guide.offer(int(token)) for token in preferences(guide))
-            or guide.exhausted
+            not any(guide.is_stuck or guide.offer(int(token)) for token in preferences(guide))
+            or guide.is_stuck
         ):
-            guide.escape()
-        assert guide.text.startswith(settled)
-        settled = bytes(guide.text[: guide.length_after(guide.settle()[1])])
-    return guide.text.decode()
+            guide.recover()
+        assert guide.output.text.startswith(settled)
+        settled = bytes(
+            guide.output.text[: guide.output.length_after(guide.release.release_safe())]
+        )
+    return guide.output.text.decode()
 
 
 def wanting(text, vocabulary):
     """Prefers to write `text`, and otherwise likes short tokens."""
 
     def preferences(guide):
-        if text.encode().startswith(guide.text):
-            yield next(iter(vocabulary.encode(text.encode()[len(guide.text) :])), 2)
-        yield from np.flatnonzero(guide.sieve())[:300]
+        if text.encode().startswith(guide.output.text):
+            yield next(iter(vocabulary.encode(text.encode()[len(guide.output.text) :])), 2)
+        yield from np.flatnonzero(guide.masks.compute_first_byte_mask())[:300]
 
     return preferences
 
@@ -66,11 +68,12 @@ def test_closing_always_ends_in_time(compile_constraint, vocabulary):
         for spare in (0, 1, 3, 12):
             guide = Guide(compiled, vocabulary, compiled.min_tokens + spare, closing=True)
             text = decode(
-                guide, lambda guide: numbers.permutation(np.flatnonzero(guide.mask()))[:200]
+                guide,
+                lambda guide: numbers.permutation(np.flatnonzero(guide.masks.compute_mask()))[:200],
             )
-            assert len(guide.tokens) <= compiled.min_tokens + spare
+            assert len(guide.output.tokens) <= compiled.min_tokens + spare
             assert compiled.form.fault(text) is None, (constraint, text)
-            closed += guide.cut_short
+            closed += guide.was_cut_short
     assert closed > 100
 
 
@@ -81,7 +84,11 @@ def test_closing_keeps_what_fits_and_names_what_it_touched(compile_constraint, v
     text = '{"id": 7, "note": "one two three four five six seven eight nine ten eleven twelve", "done": false}'
     needed = len(vocabulary.encode(text.encode()))
     roomy = Guide(compiled, vocabulary, needed, closing=True)
-    assert (decode(roomy, wanting(text, vocabulary)), roomy.cut_short, roomy.closed_pointers()) == (
+    assert (
+        decode(roomy, wanting(text, vocabulary)),
+        roomy.was_cut_short,
+        roomy.planner.closed_pointers(),
+    ) == (
         text,
         False,
         [],
@@ -90,7 +97,7 @@ def test_closing_keeps_what_fits_and_names_what_it_touched(compile_constraint, v
     assert json.loads(decode(tight, wanting(text, vocabulary)))["note"].startswith(
         "one two three four"
     )
-    assert (tight.cut_short, tight.closed_pointers()) == (True, ["/note", "/done"])
+    assert (tight.was_cut_short, tight.planner.closed_pointers()) == (True, ["/note", "/done"])
 
 
 def test_min_tokens_is_no_more_than_the_shortest_text_takes(compile_constraint, vocabulary):
@@ -150,7 +157,7 @@ def test_closing_goes_around_banned_tokens(compile_constraint, vocabulary):
         Bans(tokens=banned),
     )
     assert "a" not in decode(guide, lambda _: [])
-    assert guide.cursor.is_accepting
+    assert guide.output.cursor.is_accepting
 
 
 @pytest.mark.parametrize(
@@ -162,8 +169,8 @@ def test_a_loop_ends_early_unless_the_schema_asks_for_it(
     schema = {"type": "array", "items": {"type": "integer"}, "minItems": least}
     guide = Guide(compile_constraint(of_schema(schema)), vocabulary, 8000, closing)
     decode(guide, wanting(json.dumps([7] * 400), vocabulary))
-    assert (guide.cursor.is_accepting, guide.looping) == (complete, not least)
-    assert least or len(guide.tokens) < 200
+    assert (guide.output.cursor.is_accepting, guide.is_looping) == (complete, not least)
+    assert least or len(guide.output.tokens) < 200
 
 
 WIDE = {f"field_{index}": f"value {index}" for index in range(300)}
@@ -188,8 +195,8 @@ def test_a_token_costs_no_more_in_a_long_document(
     held_back = 0
     for token in vocabulary.encode(json.dumps(WIDE).encode()):
         assert guide.offer(token)
-        held_back = max(held_back, len(guide.tokens) - guide.settle()[1])
-    assert sum(read) < bytes_per_token * len(guide.tokens)
+        held_back = max(held_back, len(guide.output.tokens) - guide.release.release_safe())
+    assert sum(read) < bytes_per_token * len(guide.output.tokens)
     assert held_back < 20
 
 
@@ -210,4 +217,4 @@ def test_a_long_list_of_unique_items_is_not_steered_while_it_fits(
     tokens = vocabulary.encode(json.dumps([make(number) for number in range(150)]).encode())
     guide = Guide(compiled, vocabulary, len(tokens) + 8, closing=True, bans=Bans(["zebra"]))
     assert all(map(guide.offer, tokens))
-    assert not guide.cut_short
+    assert not guide.was_cut_short

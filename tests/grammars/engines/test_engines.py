@@ -42,11 +42,11 @@ def follows(compiled, vocabulary, tokens):
     """Return the most tokens that a mask allowed on the way. None of them may be missing a token of the text."""
     guide, widest = Guide(compiled, vocabulary, 10_000), 0
     for token in tokens:
-        mask = guide.mask()
-        assert mask[token], (guide.text, vocabulary.tokens[token])
+        mask = guide.masks.compute_mask()
+        assert mask[token], (guide.output.text, vocabulary.tokens[token])
         assert guide.offer(token)
         widest = max(widest, mask.sum())
-    assert guide.cursor.is_accepting
+    assert guide.output.cursor.is_accepting
     return widest
 
 
@@ -97,11 +97,11 @@ def test_a_nearly_full_string_masks_the_words_that_overflow_it(
     )
     guide = Guide(compile_constraint(Constraint("json", json.dumps(schema))), vocabulary, 100)
     assert all(map(guide.offer, vocabulary.encode(f'{{"a": "{written}'.encode())))
-    mask = guide.mask()
+    mask = guide.masks.compute_mask()
     assert all(
         mask[token]
         for token, data in enumerate(vocabulary.tokens)
-        if data and guide.cursor.advance(data)
+        if data and guide.output.cursor.advance(data)
     )
     words = [data for token, data in enumerate(vocabulary.tokens) if mask[token] and data.isalpha()]
     assert max(map(len, words), default=0) == room

@@ -4,7 +4,8 @@ from os.path import commonprefix
 import pytest
 
 from castwell.models.engine.kv_cache import PagePool
-from castwell.models.engine.scheduler import Scheduler, Sequence
+from castwell.models.engine.scheduler import Scheduler
+from castwell.models.engine.sequence import Sequence
 from castwell.models.runners.protocol import PAGE_TOKENS
 
 
@@ -12,7 +13,7 @@ from castwell.models.runners.protocol import PAGE_TOKENS
 def test_a_sequence_only_ever_reads_its_own_tokens(seed):
     """Each slot of a pretend cache holds the whole prefix that it was computed from."""
     rng, cache = random.Random(seed), [[None] * PAGE_TOKENS for _ in range(10)]
-    scheduler = Scheduler(PagePool(len(cache)), most_running=5, prefill_rows=64)
+    scheduler = Scheduler(PagePool(len(cache)), max_running=5, prefill_rows=64)
     texts, hits = [[]], 0
     for _ in range(600):
         if len(scheduler.waiting) < 2:
@@ -23,7 +24,7 @@ def test_a_sequence_only_ever_reads_its_own_tokens(seed):
             scheduler.waiting.append(Sequence(texts[-1].copy()))
         for source, target in scheduler.admit():
             cache[target] = cache[source].copy()
-        for sequence, count in scheduler.plan().items():
+        for sequence, count in scheduler.schedule().items():
             hits += bool(sequence.cached_tokens)
             for position in range(sequence.computed + count):
                 page, prefix = (
@@ -59,8 +60,8 @@ def test_reuse_is_exact_to_the_token():
 
 
 def test_a_long_prompt_leaves_room_for_short_ones_and_for_decoding():
-    scheduler = Scheduler(PagePool(200), most_running=8, prefill_rows=128)
+    scheduler = Scheduler(PagePool(200), max_running=8, prefill_rows=128)
     long, short, decoding = Sequence([1] * 6000), Sequence([2] * 40), Sequence([3])
     scheduler.waiting += [long, short, decoding]
     scheduler.admit()
-    assert scheduler.plan() == {long: 88, short: 40, decoding: 1}
+    assert scheduler.schedule() == {long: 88, short: 40, decoding: 1}

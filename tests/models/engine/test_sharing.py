@@ -11,31 +11,31 @@ import pytest
 
 from castwell.grammars.constraint import Constraint
 from castwell.grammars.vocabulary import Vocabulary
-from castwell.models.engine import step_loop as stepper_module
+from castwell.models.chat.prompt import ChatPrompt, TextPrompt
+from castwell.models.engine import host_time
 from castwell.models.engine.allowance import Allowance
 from castwell.models.engine.fairness import FairShare
 from castwell.models.engine.kv_cache import PagePool
-from castwell.models.engine.scheduler import Scheduler, Sequence
+from castwell.models.engine.scheduler import Scheduler
+from castwell.models.engine.sequence import Sequence
 from castwell.models.engine.time_limit import TimeLimit, TimeLimitExceeded
 from castwell.models.errors import RequestError
 from castwell.models.packing import Packer, Unpacker
 from castwell.models.protocol import Failed, Generate, Sampling, Submit
 from castwell.models.runners.portable import PortableRunner
+from castwell.models.sampling.noise import compile_noise
 from castwell.models.sampling.sampler import Sampler
-from tests.models.synthetic import byte_level_tokenizer, compiler_for, stepper_with, texts_from
+from tests.models.synthetic import byte_level_tokenizer, compiler_for, step_loop_with, texts_from
 from tests.models.tiny import tiny_model
 
 
 def test_copies_send_and_hold_what_they_share_once():
-    first = Generate(
-        "0", "x" * 9999, Constraint("regex", "a" * 99_999), Sampling(logit_bias={7: 1.0})
-    )
-    first.template_options = {"x": 2**64}
-    requests = [
-        msgspec.structs.replace(first, id=str(number), sample=number) for number in range(32)
-    ]
-    packer, unpacker = Packer("group"), Unpacker()
-    frames = [msgspec.msgpack.encode(packer.pack(request)) for request in requests]
+    prompt = ChatPrompt(document="x" * 9999, template_options={"x": 2**64})
+    first = Generate(prompt, Constraint("regex", "a" * 99_999), Sampling(logit_bias={7: 1.0}))
+    requests = [msgspec.structs.replace(first, sample=number) for number in range(32)]
+    packer = Packer("group", tenant=0)
+    unpacker = Unpacker()
+    frames = [msgspec.msgpack.encode(packer.pack(str(each.sample), each)) for each in requests]
     assert sum(map(len, frames[1:])) < 20_000
     unpacked = [unpacker.unpack(msgspec.msgpack.decode(frame, type=Submit)) for frame in frames]
     assert unpacked == requests
@@ -43,11 +43,11 @@ def test_copies_send_and_hold_what_they_share_once():
 
 
 def test_a_value_that_failed_to_go_with_one_request_goes_with_the_next():
-    request = Generate("0", "shared")
-    packer = Packer("group")
+    request = Generate(TextPrompt("shared"))
+    packer = Packer("group", tenant=0)
     with pytest.raises(TypeError):
-        packer.pack(msgspec.structs.replace(request, template_options={"x": object()}))
-    assert Unpacker().unpack(packer.pack(request)) == request
+        packer.pack("0", msgspec.structs.replace(request, stop=(object(),)))
+    assert Unpacker().unpack(packer.pack("1", request)) == request
 
 
 def test_adjustments_are_those_of_each_token_on_its_own():
@@ -96,12 +96,12 @@ def test_a_tenant_alone_never_waits_and_builds_up_no_debt():
 
 
 def test_long_sequences_take_turns_and_leave_other_tenants_their_place():
-    scheduler = Scheduler(PagePool(99), most_running=9, prefill_rows=128, attended_tokens=200)
+    scheduler = Scheduler(PagePool(99), max_running=9, prefill_rows=128, attended_tokens=200)
     long = [Sequence([1] * 100, computed=99, pages=[0, 1], last_served=step) for step in (3, 1, 2)]
     other = Sequence([1], tenant=1, pages=[2], last_served=9)
     scheduler.running += [*long, other]
-    assert scheduler.plan() == {long[1]: 1, long[2]: 1, other: 1}
-    assert scheduler.plan(resting={0}) == {other: 1}
+    assert scheduler.schedule() == {long[1]: 1, long[2]: 1, other: 1}
+    assert scheduler.schedule(resting={0}) == {other: 1}
 
 
 def test_a_reply_holds_only_so_many_logprobs():
@@ -126,13 +126,14 @@ def test_the_time_limit_stops_only_the_call_that_passes_it():
 
 
 @pytest.fixture
-def make_stepper():
+def make_step_loop():
+    compile_noise()  # or the first step is charged for that
     vocabulary = Vocabulary(byte_level_tokenizer(290).to_str(), 300, [2])
     compiled = compiler_for(vocabulary)(Constraint("regex", "[0-9]{12}"))
     runner = PortableRunner(tiny_model("llama"))
     runner.allocate(8)
     requests = [([3 + row] * 9, compiled, Sampling(seed=row), 30) for row in range(4)]
-    return lambda: stepper_with(runner, 8, vocabulary, requests)
+    return lambda: step_loop_with(runner, 8, vocabulary, requests)
 
 
 def slow_down(generation, seconds):
@@ -140,41 +141,42 @@ def slow_down(generation, seconds):
     generation.sampler.ranked = lambda *arguments: spin(seconds) or ranked(*arguments)
 
 
-def test_a_token_that_takes_too_long_fails_only_its_own_request(make_stepper):
-    stepper = make_stepper()
-    slow_down(stepper._generations["1"], 60)
-    (failed,) = stepper.step()
+def test_a_token_that_takes_too_long_fails_only_its_own_request(make_step_loop):
+    step_loop = make_step_loop()
+    slow_down(step_loop._generations["1"], 60)
+    (failed,) = step_loop.step()
     assert (failed.id, failed.code) == ("1", "constraint_too_complex")
-    assert len(texts_from(stepper)) == 3
+    assert len(texts_from(step_loop)) == 3
 
 
-def test_copies_share_one_allowance(make_stepper):
-    stepper, allowance = make_stepper(), Allowance()
-    for generation in stepper._generations.values():
+def test_copies_share_one_allowance(make_step_loop):
+    step_loop, allowance = make_step_loop(), Allowance()
+    for generation in step_loop._generations.values():
         generation.allowance = allowance
         slow_down(generation, 0.1)  # 1.2 seconds for each answer, of the 3 that they have together
     events = []
-    while not stepper.idle:
-        events += stepper.step()
+    while not step_loop.is_idle:
+        events += step_loop.step()
     assert [type(event) for event in events] == [Failed] * 4
 
 
-def test_sequences_that_a_slow_step_puts_off_give_the_same_texts(make_stepper, monkeypatch):
-    expected = texts_from(make_stepper())
-    monkeypatch.setattr(stepper_module, "_HOST_SECONDS_PER_TENANT", 0)
-    stepper = make_stepper()
-    generations = list(stepper._generations.values())
+def test_sequences_that_a_slow_step_puts_off_give_the_same_texts(make_step_loop, monkeypatch):
+    expected = texts_from(make_step_loop())
+    monkeypatch.setattr(host_time, "_SECONDS_PER_TENANT", 0)
+    step_loop = make_step_loop()
+    generations = list(step_loop._generations.values())
     for generation in generations:
         slow_down(generation, 0.02)
     for _ in range(4):
-        stepper.step()
-    assert 0 < min(len(each.guide.tokens) for each in generations) < 4
-    assert texts_from(stepper) == expected
+        step_loop.step()
+    assert 0 < min(len(each.guide.output.tokens) for each in generations) < 4
+    assert texts_from(step_loop) == expected
 
 
 def test_a_worker_that_loses_a_thread_ends():
     code = (
-        "import threading, time; from castwell.models.engine import worker; threading.excepthook = worker._end_process; "
+        "import threading, time; from castwell.models.engine import worker; "
+        "threading.excepthook = worker._end_process; "
         "threading.Thread(target=lambda: 1 / 0).start(); time.sleep(200)"
     )
     result = subprocess.run(

@@ -21,7 +21,7 @@ from tests.models.synthetic import (
     byte_level_tokenizer,
     compiler_for,
     sentencepiece_tokenizer,
-    stepper_with,
+    step_loop_with,
     texts_from,
 )
 from tests.models.tiny import tiny_model
@@ -43,14 +43,14 @@ def assert_same_greedy_text(model, runner):
     options = {"max_new_tokens": 40, "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
     expected = model.generate(torch.tensor([prompt]), **options)[0, len(prompt) :]
     runner.allocate(4)
-    stepper = stepper_with(
+    step_loop = step_loop_with(
         runner,
         4,
         vocabulary,
         [(prompt, None, Sampling(temperature=0), 40)],
         Drafter(vocabulary, 10),
     )
-    assert texts_from(stepper) == ["".join(f"<{token}>" for token in expected)]
+    assert texts_from(step_loop) == ["".join(f"<{token}>" for token in expected)]
 
 
 @pytest.mark.parametrize(("family", "_", "options"), FAMILIES)
@@ -109,7 +109,7 @@ def test_tokenizers_with_spare_rows_two_end_tokens_and_no_template(
     ]
     requests = [(prompt, form, Sampling(seed=seed), 20) for seed in range(4) for form in compiled]
     texts = texts_from(
-        stepper_with(loaded.runner, loaded.ready.cache_pages, loaded.vocabulary, requests)
+        step_loop_with(loaded.runner, loaded.ready.cache_pages, loaded.vocabulary, requests)
     )
     assert all(map(re.fullmatch, patterns * 4, texts))
 
@@ -120,9 +120,9 @@ def test_the_space_before_a_sentencepiece_answer_is_not_part_of_it():
     guide = Guide(compiler_for(vocabulary)(Constraint("regex", "a a")), vocabulary, 9)
     word = tokenizer.token_to_id("▁a")
     assert guide.offer(word)
-    assert guide.mask()[word]
+    assert guide.masks.compute_mask()[word]
     assert guide.offer(word)
-    assert guide.text == b"a a"
+    assert guide.output.text == b"a a"
 
 
 @pytest.mark.parametrize(

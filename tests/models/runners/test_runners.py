@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from castwell.models.engine.kv_cache import PagePool
-from castwell.models.engine.scheduler import Scheduler, Sequence
+from castwell.models.engine.scheduler import Scheduler
+from castwell.models.engine.sequence import Sequence
 from castwell.models.errors import StartError
 from castwell.models.loading.checkpoint import quantize
 from castwell.models.loading.loader import choose_runner
@@ -54,7 +55,7 @@ def worst_error(model, runner):
     """Drive a runner as the worker does, with shared prefixes, chunks, rejected drafts and too few pages."""
     rng = random.Random(0)
     runner.allocate(7)
-    scheduler = Scheduler(PagePool(7), most_running=4, prefill_rows=48)
+    scheduler = Scheduler(PagePool(7), max_running=4, prefill_rows=48)
     shared = rng.choices(range(300), k=100)
     texts = {}
     for cut, own in [(100, 20), (70, 50), (0, 110), (100, 15), (3, 1), (64, 60)]:
@@ -66,7 +67,7 @@ def worst_error(model, runner):
         for source, target in scheduler.admit():
             runner.copy_page(source, target)
         waiting = len(scheduler.waiting)
-        counts, chunks = scheduler.plan(), []
+        counts, chunks = scheduler.schedule(), []
         preemptions += len(scheduler.waiting) - waiting
         for sequence, count in counts.items():
             tokens, wide = sequence.tokens[sequence.computed :][:count], []

@@ -6,7 +6,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from castwell.models.runners.cuda import kernels
+from castwell.models.runners.cuda import kernels, sampler_kernel
 
 SHARED_MEMORY = 99 << 10  # of the smallest recent cards
 
@@ -24,7 +24,7 @@ for kernel, types, constants in [
     (kernels.add_and_normalize, "*fp32 *bf16 *bf16 *bf16 fp32", (5120, 8192)),
     (kernels.place, "*bf16 *i32 *i32 *fp32 *fp32 *bf16 *bf16 *bf16 fp32", (16, 8, 64, True)),
     (kernels.gate, "*bf16 *bf16", (6144, 1024)),
-    (kernels.score, "*fp32 *i32 *i64 *fp32 *fp32 *i64 *fp32", (151936, 2048)),
+    (sampler_kernel.score, "*fp32 *i32 *i64 *fp32 *fp32 *i64 *fp32", (151936, 2048)),
 ]:
     signature = dict(
         zip(kernel.arg_names, types.split() + ["constexpr"] * len(constants), strict=True)

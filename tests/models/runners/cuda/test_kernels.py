@@ -16,7 +16,7 @@ from castwell.models.runners import stock
 from castwell.models.runners.cuda import runner as gpu_runner
 from castwell.models.runners.cuda.profile_run import rehearse
 from castwell.models.runners.cuda.runner import GpuRunner
-from castwell.models.runners.cuda.sampler import DevicePicker, DevicePicks
+from castwell.models.runners.cuda.sampler import CudaSampler, CudaSamples
 from castwell.models.runners.portable import PortableRunner
 from castwell.models.runners.protocol import Chunk
 from castwell.models.sampling.drafter import Drafter
@@ -28,7 +28,7 @@ from tests.models.runners.test_runners import (
     runner_for,
     worst_error,
 )
-from tests.models.synthetic import byte_level_tokenizer, compiler_for, stepper_with, texts_from
+from tests.models.synthetic import byte_level_tokenizer, compiler_for, step_loop_with, texts_from
 from tests.models.tiny import CONTEXT, stock_logits, tiny_model
 from tests.support import ENGINES, record
 
@@ -104,13 +104,16 @@ def test_the_device_picks_what_the_host_does(device, monkeypatch, engine):
             for c in constraints
             for sampling in samplings
         ]
-        return texts_from(stepper_with(runner, 8, vocabulary, requests, **parts))
+        return texts_from(step_loop_with(runner, 8, vocabulary, requests, **parts))
 
-    on_host, fetched, fetch = texts(), [], DevicePicks.logits
+    on_host, fetched, fetch = texts(), [], CudaSamples.logits
     monkeypatch.setattr(
-        DevicePicks, "logits", lambda *arguments: fetched.append(1) or fetch(*arguments)
+        CudaSamples, "logits", lambda *arguments: fetched.append(1) or fetch(*arguments)
     )
-    assert texts(drafter=Drafter(vocabulary, pass_rows=60), picker=DevicePicker(runner)) == on_host
+    assert (
+        texts(drafter=Drafter(vocabulary, pass_rows=60), device_sampler=CudaSampler(runner))
+        == on_host
+    )
     assert len(fetched) < sum(map(len, on_host)) / 3
 
 
@@ -120,22 +123,25 @@ def test_halves_that_overlap_give_the_same_texts_across_preemption_and_aborts(de
     requests = [([3 + row] * (50 + 2 * row), compiled, Sampling(seed=row), 30) for row in range(6)]
     runner = PortableRunner(tiny_model("llama").to(device))
     runner.allocate(7)
-    expected = texts_from(stepper_with(runner, 7, vocabulary, requests))
+    expected = texts_from(step_loop_with(runner, 7, vocabulary, requests))
 
-    picker, drafter = DevicePicker(runner), Drafter(vocabulary, pass_rows=60)
-    stepper = stepper_with(runner, 7, vocabulary, requests, drafter, picker=picker, pass_seconds=0)
+    picker, drafter = CudaSampler(runner), Drafter(vocabulary, pass_rows=60)
+    step_loop = step_loop_with(
+        runner, 7, vocabulary, requests, drafter, device_sampler=picker, pass_seconds=0
+    )
     texts, voided = {}, set()
-    for step in itertools.takewhile(lambda _: not stepper.idle, itertools.count()):
-        underway = list(zip(*stepper._underway[:2], strict=True)) if stepper._underway else []
+    for step in itertools.takewhile(lambda _: not step_loop.is_idle, itertools.count()):
+        underway = step_loop._underway.decodings if step_loop._underway else []
         if step == 2:
-            stepper.remove(aborted := underway[0][0][0].request.id)
-        texts |= {event.id: event.text for event in stepper.step()}
-        voided |= {
-            turn[0].request.id for turn, removals in underway if turn[0].removals != removals
-        } - set(texts)
+            aborted = underway[0].generation.id
+            step_loop.remove(aborted)
+        texts |= {event.id: event.text for event in step_loop.step()}
+        for generation, _, _, removals in underway:
+            if generation.removals != removals and generation.id not in texts:
+                voided.add(generation.id)
     assert texts == {str(row): text for row, text in enumerate(expected) if str(row) != aborted}
     assert voided - {aborted}, "no sequence was preempted while its pass was underway"
-    assert stepper.load() == Load()
+    assert step_loop.load() == Load()
 
 
 @pytest.mark.parametrize(
@@ -146,8 +152,8 @@ def test_the_rehearsal_checks_the_sampling_kernel(device, monkeypatch, fault, wo
     runner = GpuRunner(tiny_model("llama").to(device), CONTEXT)
     runner.allocate(1)
     if fault:
-        fetch = DevicePicks.logits
-        monkeypatch.setattr(DevicePicks, "logits", lambda *arguments: fault(fetch(*arguments)))
+        fetch = CudaSamples.logits
+        monkeypatch.setattr(CudaSamples, "logits", lambda *arguments: fault(fetch(*arguments)))
     picker, reserve, reason = rehearse(runner, context=4, prompt_rows=5, outputs=7)
     assert (len(runner.all_logits), reserve > 0) == (8, device.type == "cuda")
     assert (picker and not reason) if fault is None else (not picker and words in reason)

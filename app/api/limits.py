@@ -15,7 +15,6 @@ MESSAGES = 10_000
 MESSAGE_ITEMS = 1_000  # parts of its content, or tool calls
 TOOLS = 128
 CHOICES = 100_000
-SCORED_CHOICES = 100
 BAD_WORDS = 1024
 STOP_STRINGS = 16
 WORD_CHARACTERS = 256  # of a bad word or a stop string
@@ -25,6 +24,6 @@ CHECKED_TEXTS = 10_000
 CHECKED_TEXT_CHARACTERS = 250_000
 
 
-def items(most: int, least: int | None = None) -> Any:
-    """Bound a list or a dict. Its first bad item is reported, as an error costs far more than the item does."""
-    return Field(min_length=least, max_length=most, fail_fast=True)
+def items(max_items: int, min_items: int | None = None) -> Any:
+    """Bound a list or a dict. It stops at a bad item, as an error costs far more than an item."""
+    return Field(min_length=min_items, max_length=max_items, fail_fast=True)

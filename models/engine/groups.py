@@ -1,10 +1,11 @@
-"""The worker's side of a group: what the requests that one HTTP request makes have in common."""
+"""The worker's side of a group: what the requests of one caller's call have in common."""
 
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
-from castwell.grammars.decoding.guide import Compiled
+from castwell.grammars.decoding.compiled import Compiled
+from castwell.models.chat.prompt import TokenizedPrompt
 from castwell.models.engine.allowance import Allowance
 from castwell.models.packing import Unpacker
 from castwell.models.sampling.sampler import Sampler
@@ -15,8 +16,8 @@ T = TypeVar("T")
 class PreparedPrompt(NamedTuple):
     """What the samples of one prompt have in common."""
 
-    tokens: list[int]
-    data: bytes
+    key: Hashable
+    tokenized: TokenizedPrompt
     sampler: Sampler
 
 
@@ -28,11 +29,9 @@ class Group:
         self.tenant = tenant
         self.unpacker = Unpacker()
         self.allowance = Allowance()
-        self.closed = False
-        self.constraints: set[Compiled] = set()  # the large ones that its answers follow
-        self.latest_prompt: tuple[Hashable, PreparedPrompt] | None = (
-            None  # a prompt's samples come in a row
-        )
+        self.is_closed = False
+        self.large_constraints: set[Compiled] = set()
+        self.latest_prompt: PreparedPrompt | None = None  # a prompt's samples come in a row
         self._made: dict[Hashable, Any] = {}
         self._awaited: set[Future[Any]] = set()
 
@@ -46,11 +45,12 @@ class Group:
     def cancel_on_close(self, future: Future[Any]) -> None:
         self._awaited.add(future)
         future.add_done_callback(self._awaited.discard)
-        if self.closed:
+        if self.is_closed:
             future.cancel()
 
     def close(self) -> None:
-        self.closed = True
+        self.is_closed = True
         for future in self._awaited.copy():
             future.cancel()
-        self._made = {}  # its futures' callbacks refer to the group, and a cycle would keep large things alive
+        # Its futures' callbacks refer to the group, and a cycle would keep large things alive.
+        self._made = {}

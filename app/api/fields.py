@@ -1,0 +1,106 @@
+"""The fields that every body which generates has, and the core's request that they make."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from castwell.app.api import limits
+from castwell.app.api.constraints import ConstraintField
+from castwell.app.api.messages import Message
+from castwell.app.api.parsing import Body
+from castwell.app.core.requests import Request
+from castwell.app.core.settings import Settings
+from castwell.models.chat.prompt import ChatPrompt, Prompt, TextPrompt
+from castwell.models.protocol import Budget, OnLength, Report, Sampling
+
+MAX_INTEGER = 1 << 30
+
+Word = Annotated[str, Field(min_length=1, max_length=limits.WORD_CHARACTERS)]
+_TokenId = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
+_Bias = Annotated[float, Field(ge=-100, le=100)]
+_Biases = Annotated[dict[_TokenId, _Bias], limits.items(limits.BIASED_TOKENS)]
+_BadWords = Annotated[list[Word], limits.items(limits.BAD_WORDS)]
+
+
+class KeyPolicy(Body):
+    extra_keys: bool | None = Field(
+        None, description="Allow keys that an object's `properties` do not list."
+    )
+
+    def allows_extra_keys(self, settings: Settings) -> bool:
+        return settings.extra_keys if self.extra_keys is None else self.extra_keys
+
+
+class GenerationFields(KeyPolicy):
+    max_tokens: int | None = Field(
+        None, ge=1, le=MAX_INTEGER, description="By default, the rest of the context."
+    )
+    temperature: float | None = Field(None, ge=0, le=100)
+    top_p: float | None = Field(None, gt=0, le=1)
+    top_k: int | None = Field(None, ge=-1, le=MAX_INTEGER, description="0 or -1 for no limit.")
+    min_p: float | None = Field(None, ge=0, le=1)
+    seed: int | None = Field(None, ge=-(1 << 63), lt=1 << 63)
+    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    logit_bias: _Biases | None = Field(None, description="By token id. -100 bans the token.")
+    bad_words: _BadWords | None = Field(None, description="The text contains none of these.")
+    stream: bool | None = None
+    describe_schema: bool | None = Field(None, description="Show the schema to the model.")
+    on_length: OnLength | None = Field(
+        None, description="What to do when the budget ends too soon."
+    )
+    max_reasoning_tokens: int | None = Field(
+        None, ge=0, le=MAX_INTEGER, description="For a model that thinks first."
+    )
+    chat_template_kwargs: Annotated[dict[str, Any], limits.items(limits.KEYS)] | None = None
+    cache_salt: Word | None = Field(
+        None, description="Only requests with the same salt share cached prefixes."
+    )
+
+    def text_prompt(self, text: str) -> TextPrompt:
+        return TextPrompt(text, self.cache_salt or "")
+
+    def chat_prompt(self, messages: list[Message], document: str | None = None) -> ChatPrompt:
+        return ChatPrompt(
+            messages=[message.for_template() for message in messages],
+            document=document,
+            template_options=self.chat_template_kwargs or {},
+            cache_salt=self.cache_salt or "",
+        )
+
+    def common_request(
+        self,
+        prompts: list[Prompt],
+        field: ConstraintField | None,
+        settings: Settings,
+        describes_by_default: bool,
+    ) -> Request:
+        constraint = None
+        if field:
+            constraint = field.constraint(self.allows_extra_keys(settings))
+        choices = self.describe_schema, settings.describe_schema, describes_by_default
+        return Request(
+            prompts=prompts,
+            constraint=constraint,
+            constraint_param=field.param if field else None,
+            describe_schema=next(choice for choice in choices if choice is not None),
+            sampling=self._sampling(),
+            budget=Budget(self.max_tokens, self.on_length or settings.on_length),
+            max_reasoning_tokens=self.max_reasoning_tokens,
+            report=Report(stream=bool(self.stream)),
+        )
+
+    def _sampling(self) -> Sampling:
+        return Sampling(
+            temperature=self.temperature,
+            top_p=self.top_p,
+            top_k=self.top_k,
+            min_p=self.min_p,
+            repetition_penalty=self.repetition_penalty,
+            presence_penalty=self.presence_penalty or 0.0,
+            frequency_penalty=self.frequency_penalty or 0.0,
+            seed=self.seed,
+            logit_bias=self.logit_bias or {},
+            bad_words=tuple(self.bad_words or ()),
+        )

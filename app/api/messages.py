@@ -1,0 +1,57 @@
+"""A chat's messages, as OpenAI spells them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Json
+
+from castwell.app.api import limits
+from castwell.app.api.parsing import counted
+
+
+class TextPart(BaseModel):
+    type: Literal["text", "input_text", "output_text"]
+    text: str
+
+
+Content = str | Annotated[list[TextPart], limits.items(limits.MESSAGE_ITEMS)]
+
+
+def text_of(content: Content | None) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(part.text for part in content or ())
+
+
+class CalledFunction(BaseModel):
+    name: str
+    arguments: Annotated[Json[Any], BeforeValidator(counted)]
+
+
+class PastCall(BaseModel):
+    id: str = ""
+    function: CalledFunction
+
+
+class Message(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Content | None = None
+    tool_calls: Annotated[list[PastCall], limits.items(limits.MESSAGE_ITEMS)] | None = None
+    tool_call_id: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+
+    def for_template(self) -> dict[str, Any]:
+        role = "system" if self.role == "developer" else self.role
+        message: dict[str, Any] = {"role": role, "content": text_of(self.content)}
+        if self.tool_calls:
+            calls = [{"type": "function", **call.model_dump()} for call in self.tool_calls]
+            message["tool_calls"] = calls
+        reasoning = self.reasoning or self.reasoning_content
+        if reasoning:  # Qwen3 reads it again after a tool's result
+            message["reasoning_content"] = reasoning
+        if self.tool_call_id:
+            message["tool_call_id"] = self.tool_call_id
+        return message
+
+
+Messages = Annotated[list[Message], limits.items(limits.MESSAGES, min_items=1)]

@@ -1,0 +1,109 @@
+"""Turns a body's bytes into its model, at a cost that is known beforehand."""
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
+from pydantic_core import ErrorDetails
+
+from castwell.app.api import limits
+from castwell.app.api.errors import StatusError
+from castwell.app.core.errors import ServiceError
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+_SEPARATORS = b",[{"  # one comes before each value but the outermost
+
+
+class Body(BaseModel):
+    """A misspelt field is refused: it must never quietly mean free text."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_few_unknown_fields(cls, data: Any) -> Any:
+        """Each would become an error, and only the first few are reported."""
+        fields = cls.model_fields
+        if not isinstance(data, dict) or len(data) <= len(fields) + limits.REPORTED_ERRORS:
+            return data
+        known = {field.alias or name for name, field in fields.items()}
+        unknown = islice((key for key in data if key not in known), limits.REPORTED_ERRORS)
+        return {key: data[key] for key in [*known.intersection(data), *unknown]}
+
+
+def count_values(json: bytes) -> int:
+    """Count without decoding. An empty array or object counts twice."""
+    unescaped = json.replace(b"\\\\", b"").replace(b'\\"', b"")
+    characters = np.frombuffer(unescaped, np.uint8)
+    is_in_string = np.logical_xor.accumulate(characters == ord('"'))
+    outside = characters[~is_in_string]
+    return 1 + sum(int(np.count_nonzero(outside == separator)) for separator in _SEPARATORS)
+
+
+def refuse_too_many(values: int) -> None:
+    if values > limits.VALUES:
+        raise StatusError(413, f"the body has more than {limits.VALUES:,} JSON values")
+
+
+@dataclass
+class _Tally:
+    decoded: int
+    dropped: int = 0
+
+
+def counted(json: object, info: ValidationInfo) -> object:
+    """A validator for a string of JSON that is about to be decoded. Its values count too."""
+    if isinstance(json, str) and info.context:
+        info.context.decoded += count_values(json.encode())
+        refuse_too_many(info.context.decoded)
+    return json
+
+
+def as_json_text(value: object, info: ValidationInfo) -> str | None:
+    """A validator for JSON that only the worker reads. It is held as text, which is smaller."""
+    if value is None or isinstance(value, str):
+        return value
+    json = msgspec.json.encode(value)
+    if info.context:
+        info.context.dropped += count_values(json)
+    return json.decode()
+
+
+def parse(body: bytes, values: int, model: type[_Model]) -> tuple[_Model, int]:
+    """`values` is how many the body has. Also return how many the model holds."""
+    tally = _Tally(values)
+    try:
+        parsed = model.model_validate(_decode(body), context=tally)
+    except ValidationError as error:
+        problems = error.errors(include_url=False, include_context=False, include_input=False)
+    else:
+        return parsed, tally.decoded - tally.dropped
+    # Raised out here, it does not keep the first error and the decoded body alive.
+    raise _refusal(problems[: limits.REPORTED_ERRORS])
+
+
+def _decode(body: bytes) -> dict[str, Any]:
+    if not body or body.isspace():
+        raise StatusError(400, "the body is empty; send a JSON object")
+    try:
+        decoded = msgspec.json.decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise StatusError(400, f"the body is not valid JSON: {error}") from None
+    if not isinstance(decoded, dict):
+        raise ServiceError("invalid_request", "the body must be a JSON object")
+    return decoded
+
+
+def _refusal(problems: list[ErrorDetails]) -> ServiceError:
+    paths = [".".join(map(str, problem["loc"])) for problem in problems]
+    sentences = []
+    for path, problem in zip(paths, problems, strict=True):
+        cause = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            cause = "unknown field"
+        sentences.append(f"`{path}`: {cause}" if path else cause)
+    return ServiceError("invalid_request", "; ".join(sentences), paths[0] or None)

@@ -1,0 +1,84 @@
+"""The replies of `/generate/*` and `/grammars/check`, whole and as a stream's events."""
+
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel, Field
+
+from castwell.app.core.events import Answer, Event, ReasoningDelta
+from castwell.app.core.requests import Caller, Request
+from castwell.grammars.engines import EngineName
+from castwell.models.protocol import Checked, Delta, FinishReason
+
+Json = dict[str, Any]
+
+
+class TokenUsage(BaseModel):
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+
+
+class GenerateReply(BaseModel):
+    # For OpenAPI. `generate_reply` writes the real one, in which `value` is never decoded.
+    id: str
+    text: str
+    value: Any = Field(
+        description="The parsed text on `/generate/json`, and the text itself elsewhere."
+    )
+    finish_reason: FinishReason
+    engine: EngineName
+    usage: TokenUsage
+    closed: list[str] = Field(
+        description="JSON Pointers of the values that closing cut short or filled in."
+    )
+    reasoning: str | None = Field(None, description="From a model that thinks first.")
+    confidence: dict[str, float] | None = Field(None, description="By JSON Pointer, if asked for.")
+    probabilities: dict[str, float] | None = Field(
+        None, description="By choice, if they were scored."
+    )
+
+
+class CheckReply(BaseModel):
+    engine: EngineName
+    min_tokens: int
+    accepted: list[bool]
+
+    @classmethod
+    def of(cls, checked: Checked) -> "CheckReply":
+        return cls(engine=checked.engine, min_tokens=checked.min_tokens, accepted=checked.accepted)
+
+
+def generate_reply(caller: Caller, request: Request, answer: Answer) -> Json:
+    done = answer.done
+    is_json = request.constraint is not None and request.constraint.kind == "json"
+    reply = {
+        "id": caller.id,
+        "text": done.text,
+        "value": msgspec.Raw(done.text) if is_json else done.text,
+        "finish_reason": done.finish_reason,
+        "engine": done.engine,
+        "usage": done.usage,
+        "closed": done.closed,
+    }
+    extras = {
+        "reasoning": answer.reasoning,
+        "confidence": done.confidence,
+        "probabilities": answer.probabilities,
+    }
+    return reply | {name: extra for name, extra in extras.items() if extra is not None}
+
+
+def stream_events(caller: Caller, request: Request, event: Event) -> list[tuple[str, Json]]:
+    """Return the names and the data of the events that stand for one of the core's."""
+    if isinstance(event, ReasoningDelta):
+        return [("reasoning", {"text": event.text})]
+    if isinstance(event, Answer):
+        return [("done", generate_reply(caller, request, event))]
+    events: list[tuple[str, Json]] = []
+    if isinstance(event, Delta):
+        if event.text:
+            events.append(("token", {"text": event.text}))
+        for pointer, value in event.fields:
+            events.append(("field", {"pointer": pointer, "value": msgspec.Raw(value)}))
+    return events

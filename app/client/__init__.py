@@ -1,0 +1,1 @@
+"""Castwell from Python: one client, over HTTP or over a core in the same process."""

@@ -1,0 +1,83 @@
+"""A constraint with its options: makes the body for each prompt, and reads the replies."""
+
+from dataclasses import replace
+from typing import Any
+
+from castwell.app.client.connection import decode
+from castwell.app.client.errors import ConstraintError, RequestError, ValidationError
+from castwell.app.client.transport import Operation
+from castwell.app.client.types import (
+    Event,
+    FieldEvent,
+    Options,
+    Prompt,
+    ReasoningEvent,
+    Result,
+    TextEvent,
+)
+
+_OPERATIONS: dict[str, Operation] = {
+    "schema": "json",
+    "regex": "regex",
+    "grammar": "grammar",
+    "name": "grammar",
+    "choices": "choice",
+}
+_EVENTS: dict[str, type[Event]] = {
+    "token": TextEvent,
+    "reasoning": ReasoningEvent,
+    "field": FieldEvent,
+}
+
+
+class Query:
+    def __init__(self, schema: object, options: Options) -> None:
+        """`schema` is None, a JSON Schema, or a type that pydantic can validate."""
+        self._type = None
+        if not isinstance(schema, dict | bool | str | None):
+            self._type = _Type(schema)
+            schema = self._type.schema
+        fields = {"temperature": 0, "schema": schema, **options}
+        self._fields = {name: value for name, value in fields.items() if value is not None}
+        if "stream" in self._fields:
+            raise RequestError("for a stream, call `stream`", "invalid_request", "stream")
+        constraints = [name for name in _OPERATIONS if name in self._fields]
+        if len(constraints) != 1:
+            message = "give exactly one of a schema, `regex`, `grammar`, `name` and `choices`"
+            raise RequestError(message, "invalid_request")
+        self.operation = _OPERATIONS[constraints[0]]
+
+    def body(self, prompt: Prompt) -> dict[str, Any]:
+        name = "messages" if isinstance(prompt, list | tuple) else "prompt"
+        return {**self._fields, name: prompt}
+
+    def typed(self, result: Result[Any]) -> Result[Any]:
+        if self._type is None:
+            return result
+        return replace(result, value=self._type.validate(result.text))
+
+    def event(self, name: str, data: bytes) -> Event | Result[Any] | None:
+        """Return None for a kind of event that a newer server has added."""
+        if name == "done":
+            return self.typed(decode(data, Result[Any]))
+        if name not in _EVENTS:
+            return None
+        return decode(data, _EVENTS[name])
+
+
+class _Type:
+    def __init__(self, kind: Any) -> None:
+        from pydantic import PydanticUserError, TypeAdapter
+
+        try:
+            self._adapter = TypeAdapter[Any](kind)
+            self.schema = self._adapter.json_schema()
+        except PydanticUserError as error:
+            message = f"{kind!r} has no JSON Schema: {error.message}"
+            raise ConstraintError(message, "invalid_constraint", "schema") from error
+
+    def validate(self, text: str) -> Any:
+        try:
+            return self._adapter.validate_json(text)
+        except ValueError as error:
+            raise ValidationError(str(error), text=text) from error

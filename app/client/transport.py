@@ -1,0 +1,19 @@
+"""What a client needs of the way to a model. Bodies and replies are the native API's, as JSON."""
+
+from collections.abc import AsyncGenerator
+from typing import Literal, Protocol
+
+Operation = Literal["json", "regex", "grammar", "choice", "check"]
+
+
+class Transport(Protocol):
+    """Its methods raise only CastwellErrors."""
+
+    async def start(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+    async def call(self, operation: Operation, body: bytes) -> bytes: ...
+
+    def stream(self, operation: Operation, body: bytes) -> AsyncGenerator[tuple[str, bytes], None]:
+        """Yield the name and the data of each event."""

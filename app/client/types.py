@@ -1,0 +1,82 @@
+"""What a client takes and gives."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypedDict, TypeVar
+
+T = TypeVar("T")
+
+JsonSchema = dict[str, Any] | bool | str
+Prompt = str | Sequence[Mapping[str, Any]]  # a user's message, or messages as OpenAI spells them
+
+
+class Options(TypedDict, total=False):
+    """The native API's fields; see docs/api.md. `temperature` is 0 unless it is given."""
+
+    regex: str
+    grammar: str
+    syntax: Literal["gbnf", "lark"]
+    name: str  # of a bundled grammar
+    choices: Sequence[str]
+    score: bool
+    raw: bool
+    max_tokens: int
+    temperature: float | None
+    top_p: float
+    top_k: int
+    min_p: float
+    seed: int
+    repetition_penalty: float
+    presence_penalty: float
+    frequency_penalty: float
+    logit_bias: Mapping[int, float]
+    bad_words: Sequence[str]
+    confidence: bool
+    describe_schema: bool
+    extra_keys: bool
+    on_length: Literal["error", "close"]
+    max_reasoning_tokens: int
+    chat_template_kwargs: Mapping[str, Any]
+    cache_salt: str
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+
+
+@dataclass(frozen=True)
+class Result(Generic[T]):
+    value: T  # an instance of the type that was asked for, parsed JSON, or the text
+    text: str
+    finish_reason: Literal["stop", "length"]
+    usage: Usage
+    closed: list[str] = field(default_factory=list)  # the JSON Pointers of values not to trust
+    reasoning: str | None = None
+    confidence: dict[str, float] | None = None  # by JSON Pointer, if asked for
+    probabilities: dict[str, float] | None = None  # by choice, if they were scored
+
+
+@dataclass(frozen=True)
+class TextEvent:
+    """More of the text. It is never retracted."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class ReasoningEvent:
+    text: str
+
+
+@dataclass(frozen=True)
+class FieldEvent:
+    """A JSON value inside the document has closed."""
+
+    pointer: str
+    value: Any
+
+
+Event = TextEvent | ReasoningEvent | FieldEvent

@@ -1,0 +1,175 @@
+"""Writes one answer, which may take several requests to a worker: to reason, write and call tools.
+
+Each request has the answer so far as its prefill, and finds that in the prefix cache.
+"""
+
+import json
+from collections.abc import AsyncIterator
+from itertools import count
+
+from msgspec.structs import replace
+
+from castwell.app.core.errors import ServiceError
+from castwell.app.core.events import Answer, Events, ReasoningDelta
+from castwell.app.core.queue import Group
+from castwell.app.core.requests import Request
+from castwell.grammars.constraint import Constraint
+from castwell.models.chat.format import REASONING_END, ChatFormat
+from castwell.models.chat.prompt import ChatPrompt, Prompt
+from castwell.models.protocol import (
+    Budget,
+    Check,
+    Checked,
+    Delta,
+    Done,
+    FindReasoning,
+    Generate,
+    Prefill,
+    ReasoningFound,
+    Report,
+    Usage,
+)
+
+_DEFAULT_REASONING_TOKENS = 2048
+
+
+class AnswerWriter:
+    def __init__(
+        self, group: Group, request: Request, prompt: Prompt, sample: int, chat_format: ChatFormat
+    ) -> None:
+        self.group = group
+        self.request = request
+        self.prompt = prompt
+        self.chat_format = chat_format
+        self._sample = sample
+        self._requests_made = count()
+        self._usage: Usage | None = None
+        self._reasoning: str | None = None
+        self._reasoning_tokens = 0
+        self.prefill = ""
+        self.latest: Done  # the end of the latest text that was written
+
+    @property
+    def tokens_left(self) -> int | None:
+        max_tokens = self.request.budget.max_tokens
+        if max_tokens is None or self._usage is None:
+            return max_tokens
+        return max_tokens - self._usage.completion_tokens
+
+    async def answer(self) -> Events:
+        """Write a plain answer: any reasoning, and then the text."""
+        async for thought in self.reason():
+            yield thought
+        async for delta in self.write_text():
+            yield delta
+        yield self.finish(self.latest)
+
+    def finish(self, done: Done) -> Answer:
+        done = replace(done, usage=self._usage or done.usage)
+        return Answer(done, self._reasoning, self._reasoning_tokens)
+
+    async def reason(self, min_answer_tokens: int = 1) -> AsyncIterator[ReasoningDelta]:
+        """Let the model think, if it does that, and leave so many tokens for the answer."""
+        if not self.chat_format.may_reason or not isinstance(self.prompt, ChatPrompt):
+            return
+        found = await self.group.ask(FindReasoning(self.prompt), ReasoningFound)
+        if found.opening is None:
+            return
+        if self.request.constraint:  # a fault in it should not wait for the thinking
+            checked = await self.check_constraint(self.request.constraint)
+            min_answer_tokens = max(min_answer_tokens, checked.min_tokens)
+
+        self.prefill = found.opening
+        self._reasoning = ""
+        max_tokens = self._reasoning_budget(min_answer_tokens)
+        if max_tokens > 0:
+            budget = Budget(max_tokens, on_short_context="shrink")
+            report = Report(stream=self.request.report.stream)
+            thinking = self._next_request(None, budget, (REASONING_END,), report)
+            async for delta in self._write(thinking, self.request.constraint_param):
+                yield ReasoningDelta(delta.text)
+            self._reasoning = self.latest.text
+            self._reasoning_tokens = self.latest.usage.completion_tokens
+        self.prefill = f"{self.prefill.rstrip()}\n{REASONING_END}\n\n"
+
+    def _reasoning_budget(self, min_answer_tokens: int) -> int:
+        asked = self.request.max_reasoning_tokens
+        max_tokens = self.request.budget.max_tokens
+        if max_tokens is None:
+            return _DEFAULT_REASONING_TOKENS if asked is None else asked
+        if asked is None:
+            asked = min(_DEFAULT_REASONING_TOKENS, max_tokens // 2)
+        return min(asked, max_tokens - min_answer_tokens)
+
+    async def check_constraint(self, constraint: Constraint) -> Checked:
+        return await self.group.ask(Check(constraint), Checked, self.request.constraint_param)
+
+    def write_text(self, also_stop_at: tuple[str, ...] = ()) -> AsyncIterator[Delta]:
+        """Write what the request asks for, under its constraint."""
+        request = self.request
+        stop = (*request.stop, *also_stop_at) if also_stop_at else request.stop
+        writing = self._next_request(request.constraint, self._budget_left(), stop, request.report)
+        return self._write(writing, request.constraint_param)
+
+    def write_arguments(self, schema: Constraint) -> AsyncIterator[Delta]:
+        report = Report(stream=self.request.report.stream)
+        writing = self._next_request(schema, self._budget_left(), (), report)
+        # A tokenizer joins the space before the arguments to their first token.
+        writing = replace(writing, prefill=Prefill(self.prefill, allows_space=True))
+        return self._write(writing, "tools")
+
+    async def peek_choice(self, options: list[str]) -> int:
+        """Return the index of the text with which the model would go on."""
+        if len(options) == 1:
+            return 0
+        done = await self._peek(Constraint("choice", json.dumps(options)), None, ())
+        return options.index(done.text)
+
+    async def peek_for(self, marker: str) -> bool:
+        """Return whether the model would write this next."""
+        done = await self._peek(None, len(marker), (marker,))
+        return done.stopped_by is not None
+
+    async def _peek(
+        self, constraint: Constraint | None, max_tokens: int | None, stop: tuple[str, ...]
+    ) -> Done:
+        """What the model writes here is no part of the answer, and costs none of its budget."""
+        budget = Budget(max_tokens, self.request.budget.on_length, on_short_context="shrink")
+        peeking = self._next_request(constraint, budget, stop, Report())
+        done = await self.group.ask(peeking, Done, "tools")
+        self._count(done.usage, written=0)
+        return done
+
+    def _budget_left(self) -> Budget:
+        """Only the caller's own prompt and `max_tokens` are refused for not fitting the context."""
+        if self._usage is None:
+            return self.request.budget
+        tokens_left = self.tokens_left
+        if tokens_left is not None and tokens_left <= 0:
+            message = "the budget ended before the answer did"
+            raise ServiceError("max_tokens_reached", message, "max_tokens")
+        return Budget(tokens_left, self.request.budget.on_length, on_short_context="shrink")
+
+    def _next_request(
+        self, constraint: Constraint | None, budget: Budget, stop: tuple[str, ...], report: Report
+    ) -> Generate:
+        # Each has a seed of its own, or all would draw the same noise.
+        sample = self._sample ^ (next(self._requests_made) << 32)
+        sampling = self.request.sampling
+        prefill = Prefill(self.prefill)
+        return Generate(self.prompt, constraint, sampling, sample, budget, stop, prefill, report)
+
+    async def _write(self, request: Generate, param: str | None) -> AsyncIterator[Delta]:
+        async for reply in self.group.replies(request, param):
+            if isinstance(reply, Delta):
+                yield reply
+            elif isinstance(reply, Done):
+                self.latest = reply
+        self.prefill += self.latest.text
+        self._count(self.latest.usage, written=self.latest.usage.completion_tokens)
+
+    def _count(self, usage: Usage, written: int) -> None:
+        """The prompt's counts are the first request's, as later prompts hold the answer so far."""
+        if self._usage is None:
+            self._usage = replace(usage, completion_tokens=0)
+        self._usage.completion_tokens += written

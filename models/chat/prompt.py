@@ -1,0 +1,53 @@
+"""What the model reads, as a value with parts. Only the renderer turns it into one text.
+
+Requests share cached prefixes only if their `cache_salt` is the same.
+"""
+
+from typing import Any
+
+import msgspec
+
+SPECIAL_TOKEN_BYTE = b"\0"
+
+Message = dict[str, Any]  # as a chat template takes it: `role`, `content` and perhaps tool calls
+
+
+class TextPrompt(msgspec.Struct, frozen=True, tag=True):
+    """A text to continue, with no chat template."""
+
+    document: str
+    cache_salt: str = ""
+
+
+class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
+    messages: list[Message] = []
+    document: str | None = None  # the text to answer about; it becomes a last message, the user's
+    instructions: tuple[str, ...] = ()  # the server's own, from the most to the least specific
+    template_options: dict[str, Any] = {}
+    cache_salt: str = ""
+
+    def with_instruction(self, instruction: str) -> "ChatPrompt":
+        return msgspec.structs.replace(self, instructions=(*self.instructions, instruction))
+
+    def conversation(self) -> list[Message]:
+        """Instructions go ahead of the text that varies, so that the cache shares them."""
+        messages = list(self.messages)
+        if self.document is not None:
+            messages.append({"role": "user", "content": self.document})
+        if self.instructions:
+            first = messages[0]
+            if first["role"] == "system":
+                paragraphs = [first["content"], *self.instructions]
+            else:
+                paragraphs = [*reversed(self.instructions), first["content"]]
+            messages[0] = first | {"content": "\n\n".join(paragraphs)}
+        return messages
+
+
+Prompt = TextPrompt | ChatPrompt
+
+
+class TokenizedPrompt(msgspec.Struct, frozen=True):
+    tokens: list[int]
+    data: bytes  # the tokens' bytes, end to end, with SPECIAL_TOKEN_BYTE for each that has none
+    document_offsets: tuple[int, int] | None = None  # its start and end in `data`

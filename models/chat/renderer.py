@@ -1,0 +1,189 @@
+"""Turns a prompt into tokens."""
+
+import inspect
+import re
+import secrets
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from jinja2 import TemplateError
+from tokenizers import Tokenizer
+
+from castwell.grammars.vocabulary import Vocabulary
+from castwell.models.chat.format import REASONING_END, REASONING_START
+from castwell.models.chat.prompt import (
+    SPECIAL_TOKEN_BYTE,
+    ChatPrompt,
+    Message,
+    Prompt,
+    TextPrompt,
+    TokenizedPrompt,
+)
+from castwell.models.chat.template import find_chat_format, written_special_tokens
+from castwell.models.errors import RequestError
+
+_PLAIN_TEMPLATE = (
+    "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}Assistant:"
+)
+_MAX_BYTES_PER_TOKEN = 32
+
+
+class Renderer:
+    """The name of a special token inside a message stays text, so that it cannot forge a message.
+
+    Before the template runs, such names are broken up with a secret marker. The special tokens
+    that are then found are the template's own, and the text between them is tokenised literally.
+    """
+
+    def __init__(self, tokenizer: Any, max_model_len: int) -> None:
+        self._tokenizer = tokenizer
+        self.max_model_len = max_model_len
+        self.chat_format = find_chat_format(tokenizer)
+        self.written_special_tokens = written_special_tokens(tokenizer, self.chat_format)
+        self._fallback_template = None if tokenizer.chat_template else _PLAIN_TEMPLATE
+        self._marker = secrets.token_hex(16)
+
+        self._encoder = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        self._encoder.no_truncation()
+        self._encoder.no_padding()
+        self._literal_encoder = Tokenizer.from_str(self._encoder.to_str())
+        self._literal_encoder.encode_special_tokens = True
+
+        added = self._encoder.get_added_tokens_decoder()
+        self._special = {token.content: number for number, token in added.items() if token.special}
+        self._special_names = _any_of(self._special)
+        self._unwritten_names = _any_of(
+            name
+            for name, number in self._special.items()
+            if number not in self.written_special_tokens
+        )
+
+        # As options these would be taken for arguments, and one of them is a template to run.
+        arguments = inspect.signature(tokenizer.apply_chat_template).parameters
+        reserved = {"self", "messages", "conversations", *arguments}
+        self._reserved_options = reserved - {"tools", "documents"}
+
+    def tokens(self, prompt: Prompt, prefill: str = "") -> list[int]:
+        """`prefill` is the answer so far, which only a chat has."""
+        self._refuse_if_huge(prompt)
+        if isinstance(prompt, TextPrompt):
+            tokens = _encode(self._encoder, prompt.document, add_special_tokens=True)
+        else:
+            answer = self._broken_up(prefill, self._unwritten_names)
+            tokens = self._chat_tokens(self._render(prompt) + answer)
+        if not tokens:
+            raise RequestError("invalid_request", "the prompt is empty", "prompt")
+        return tokens
+
+    def tokenize(self, prompt: Prompt, prefill: str, vocabulary: Vocabulary) -> TokenizedPrompt:
+        tokens = self.tokens(prompt, prefill)
+        data = b"".join(vocabulary.tokens[token] or SPECIAL_TOKEN_BYTE for token in tokens)
+        return TokenizedPrompt(tokens, data, _document_offsets(prompt, prefill, data))
+
+    def literal_tokens(self, text: str) -> list[int]:
+        return _encode(self._literal_encoder, text, add_special_tokens=False)
+
+    def may_fit(self, size: int) -> bool:
+        """Whether so many bytes are worth tokenising, which takes far more memory than they do."""
+        return size <= self.max_model_len * _MAX_BYTES_PER_TOKEN
+
+    def too_long(self, size: str) -> RequestError:
+        holds = f"the model's context holds {self.max_model_len:,} tokens"
+        message = f"the prompt has {size}, but {holds}"
+        return RequestError("context_length_exceeded", message, "prompt")
+
+    def reasoning_opening(self, prompt: ChatPrompt) -> str | None:
+        """Return the prefill that begins the model's reasoning, or None if there will be none."""
+        self._refuse_if_huge(prompt)
+        text = self._render(prompt).rstrip()
+        if text.endswith(REASONING_START):
+            return ""
+        if self.chat_format.opens_reasoning and not text.endswith(REASONING_END):
+            return f"{REASONING_START}\n"
+        return None
+
+    def _refuse_if_huge(self, prompt: Prompt) -> None:
+        size = len(msgspec.json.encode(prompt))
+        if not self.may_fit(size):
+            raise self.too_long(f"{size:,} bytes")
+
+    def _render(self, prompt: ChatPrompt) -> str:
+        reserved = self._reserved_options.intersection(prompt.template_options)
+        if reserved:
+            message = f"`{min(reserved)}` is not a template variable"
+            raise RequestError("invalid_request", message, "chat_template_kwargs")
+        messages = prompt.conversation()
+        if self.chat_format.lacks_system_role:
+            messages = _without_system_role(messages)
+        try:
+            text: str = self._tokenizer.apply_chat_template(
+                self._broken_up(messages, self._special_names),
+                chat_template=self._fallback_template,
+                tokenize=False,
+                add_generation_prompt=True,
+                **self._broken_up(prompt.template_options, self._special_names),
+            )
+        except (TemplateError, TypeError, ValueError, RecursionError) as error:
+            message = f"the chat template refused: {error}"
+            raise RequestError("invalid_request", message, "messages") from None
+        return text
+
+    def _broken_up(self, value: Any, names: re.Pattern[str]) -> Any:
+        if isinstance(value, str):
+            return names.sub(lambda name: self._marker.join(name[0]), value)
+        if isinstance(value, list):
+            return [self._broken_up(item, names) for item in value]
+        if isinstance(value, dict):
+            return {
+                self._broken_up(key, names): self._broken_up(item, names)
+                for key, item in value.items()
+            }
+        return value
+
+    def _chat_tokens(self, text: str) -> list[int]:
+        if self._marker not in text:
+            # A model's own template writes its start token itself.
+            needs_start = self._fallback_template is not None
+            return _encode(self._encoder, text, add_special_tokens=needs_start)
+        tokens = []
+        for index, piece in enumerate(self._special_names.split(text)):
+            if index % 2:  # the pattern's group
+                tokens.append(self._special[piece])
+            else:
+                tokens += self.literal_tokens(piece.replace(self._marker, ""))
+        return tokens
+
+
+def _any_of(names: Iterable[str]) -> re.Pattern[str]:
+    longest_first = sorted(names, key=len, reverse=True)
+    alternatives = "|".join(map(re.escape, longest_first)) or "(?!)"
+    return re.compile(f"({alternatives})")
+
+
+def _encode(encoder: Tokenizer, text: str, add_special_tokens: bool) -> list[int]:
+    """Unlike `encode`, this lets go of the GIL, so a long prompt does not stop the step loop."""
+    (encoding,) = encoder.encode_batch_fast([text], add_special_tokens=add_special_tokens)
+    return list(encoding.ids)
+
+
+def _without_system_role(messages: list[Message]) -> list[Message]:
+    """Make system messages the user's, each joined to a message of the user's beside it."""
+    merged: list[Message] = []
+    for message in messages:
+        if message["role"] not in ("system", "user"):
+            merged.append(message)
+        elif merged and merged[-1]["role"] == "user":
+            merged[-1]["content"] += "\n\n" + message["content"]
+        else:
+            merged.append(message | {"role": "user"})
+    return merged
+
+
+def _document_offsets(prompt: Prompt, prefill: str, data: bytes) -> tuple[int, int] | None:
+    """Return None if there is no document, or if the template or the tokenizer has changed it."""
+    document = (prompt.document or "").strip().encode()  # many templates trim it
+    start = data.rfind(document, 0, len(data) - len(prefill.encode()))
+    if not document or start < 0:
+        return None
+    return start, start + len(document)

@@ -1,0 +1,118 @@
+"""What the core asks of a worker for each kind of request, and the events that it yields."""
+
+import asyncio
+import json
+import math
+
+import pytest
+
+from castwell.app.core.errors import ServiceError
+from castwell.app.core.events import Answer, ToolCall, final_answer
+from castwell.app.core.requests import Caller, CallTools, Request, ScoreChoices, Tool, Validate
+from castwell.grammars.constraint import Constraint
+from castwell.models.chat.format import ChatFormat
+from castwell.models.chat.prompt import ChatPrompt
+from castwell.models.protocol import Budget, Checked, ReasoningFound, Sampling, TokenScore
+
+PROMPT = ChatPrompt(document="Ada, 1815.")
+BOOLEAN = Constraint("json", '{"type":"boolean"}')
+TOOLS = [Tool("save", "", {"properties": {}}), Tool("send", "", {"properties": {}})]
+
+
+def submit(service, **fields):
+    """Return a task for each answer, which gives its events."""
+
+    async def read(events):
+        return [event async for event in events]
+
+    prepared = service.prepare(Request([PROMPT], **fields))
+    return [asyncio.create_task(read(each)) for each in service.submit(Caller(), prepared).answers]
+
+
+async def compile_next(worker, min_tokens=1):
+    request_id, _ = await worker.next_request()
+    worker.send(Checked(request_id, "llguidance", min_tokens, []))
+
+
+async def test_samples_share_a_prompt_that_shows_the_schema(start, worker):
+    tasks = submit(await start(), samples=2, constraint=BOOLEAN, describe_schema=True)
+    first = await worker.write("true")
+    second = await worker.write("false")
+    assert first.prompt is second.prompt
+    assert first.sample != second.sample
+    shown = 'Answer in JSON that matches this schema:\n{"type": "boolean"}\n\nAda, 1815.'
+    assert first.prompt.conversation() == [{"role": "user", "content": shown}]
+    assert [(await task)[-1].done.text for task in tasks] == ["true", "false"]
+
+
+async def test_reasoning_leaves_tokens_for_the_answer_and_becomes_its_prefill(start, worker):
+    worker.chat_format = ChatFormat(may_reason=True)
+    (task,) = submit(await start(), constraint=BOOLEAN, budget=Budget(20))
+    request_id, _ = await worker.next_request()
+    worker.send(ReasoningFound(request_id, "<think>\n"))
+    await compile_next(worker, min_tokens=13)
+
+    thinking = await worker.write("Hm. ", tokens=5)
+    assert thinking.constraint is None
+    assert (thinking.budget.max_tokens, thinking.stop) == (7, ("</think>",))
+    answering = await worker.write("true", tokens=2)
+    assert answering.prefill.text == "<think>\nHm.\n</think>\n\n"
+    assert (answering.constraint, answering.budget.max_tokens) == (BOOLEAN, 15)
+    (answer,) = await task
+    assert (answer.reasoning, answer.reasoning_tokens) == ("Hm. ", 5)
+    assert answer.done.usage.completion_tokens == 7
+
+
+async def test_text_and_then_two_calls(start, worker):
+    (task,) = submit(await start(), method=CallTools(TOOLS))
+    for _ in TOOLS:
+        await compile_next(worker)
+    await worker.write("One moment.", tokens=3, stopped_by="<tool_call>")
+    naming = await worker.write('send",')
+    assert json.loads(naming.constraint.source) == ['save",', 'send",']
+    await worker.write('{"a": 1}', tokens=4)
+    await worker.write('\n<tool_call>\n{"name": "')
+    await worker.write('save",')
+    last = await worker.write("{}", tokens=2)
+    await worker.write("")
+
+    assert last.prefill.text == (
+        'One moment.<tool_call>\n{"name": "send", "arguments": {"a": 1}}\n</tool_call>'
+        '\n<tool_call>\n{"name": "save", "arguments":'
+    )
+    events = await task
+    assert list(map(type, events)) == [ToolCall, ToolCall, Answer]
+    answer = events[-1]
+    calls = [(call.name, call.arguments) for call in answer.calls]
+    assert calls == [("send", '{"a": 1}'), ("save", "{}")]
+    assert (answer.done.text, answer.done.usage.completion_tokens) == ("One moment.", 9)
+
+
+async def test_a_call_that_the_budget_cannot_hold_is_not_begun(start, worker):
+    (task,) = submit(await start(), method=CallTools(TOOLS[:1]), budget=Budget(5, "close"))
+    await compile_next(worker, min_tokens=3)
+    await worker.write("One moment.", tokens=3, stopped_by="<tool_call>")
+    (answer,) = await task
+    assert (answer.calls, answer.done.finish_reason) == ([], "length")
+
+
+async def test_scored_choices_get_their_shares(start, worker):
+    (task,) = submit(await start(), method=ScoreChoices(["a", "b", "a"]))
+    for choice, chance in [("a", 0.1), ("b", 0.3)]:
+        scoring = await worker.write(choice, scores=[TokenScore(b"", math.log(chance), [])])
+        assert scoring.text == choice
+    answer = (await task)[-1]
+    assert (answer.done.text, answer.probabilities) == ("b", {"a": 0.25, "b": 0.75})
+
+
+async def test_a_refused_answer_is_sampled_again_warmer_until_attempts_run_out(start, worker):
+    service = await start()
+    validate = Validate("Picky", lambda text: f"saying {text}")
+    request = Request([PROMPT], sampling=Sampling(temperature=0), method=validate)
+    (events,) = service.submit(Caller(), service.prepare(request)).answers
+    task = asyncio.create_task(final_answer(events))
+    attempts = [await worker.write(text) for text in "abcd"]
+    assert [attempt.sampling.temperature for attempt in attempts] == [0, 0.8, 0.8, 0.8]
+    assert len({attempt.sample for attempt in attempts}) == 4
+    with pytest.raises(ServiceError, match="Picky refused 4 answers, the last for saying d"):
+        await task

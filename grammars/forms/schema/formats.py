@@ -1,4 +1,4 @@
-"""String formats, as regexes that allow only what both jsonschema-rs and Python's own parsers accept."""
+"""String formats, as regexes that allow only what jsonschema-rs and Python both accept."""
 
 _LEAP_YEAR = r"(\d\d(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)"
 _DAY = r"(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
@@ -14,33 +14,42 @@ _LABEL = r"(?![a-zA-Z0-9-]{2}--)[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"
 _ATOM = r"[a-zA-Z0-9!#$%&'*+/=?^_`{|}~-]+"
 _EMAIL = rf"(?=[^@]{{1,64}}@){_ATOM}(\.{_ATOM})*@{_LABEL}(\.{_LABEL})+"
 _POINTER = r"(/([^~/]|~[01])*)*"
+_IRI_CHARACTERS = r"\u00a0-\ud7ff"
+_VARIABLE = r"\w+(\.\w+)*(:[1-9]\d{0,3}|\*)?"
+_EXPANSION = rf"\{{[+#./;?&]?{_VARIABLE}(,{_VARIABLE})*\}}"
 
 
 def _ipv6() -> str:
-    def groups(least: int, most: int) -> str:
-        return f"({_GROUP}:){{{least},{most}}}"
+    """An address has eight groups, or fewer around a `::`. The last two may be written as IPv4."""
 
-    options = [f"{groups(7, 7)}{_GROUP}", f"{groups(6, 6)}{_IPV4}"]
-    for before in range(8):
-        after = [f"{groups(0, 6 - before)}{_GROUP}"] * (before < 7) + [
-            f"{groups(0, 5 - before)}{_IPV4}"
-        ] * (before < 6)
-        options.append(f"{groups(before, before) if before else ':'}:({'|'.join(after)})?")
-    return "|".join(options)
+    def groups(min_count: int, max_count: int) -> str:
+        return f"({_GROUP}:){{{min_count},{max_count}}}"
 
-
-def _uri(extra: str, relative: bool) -> str:
-    def run(more: str) -> str:
-        return rf"([a-zA-Z0-9._~!$&'()*+,;={extra}{more}-]|%{_HEX}{_HEX})"
-
-    authority = rf"//({run(':')}*@)?{run('')}*(:\d*)?(/{run(':@/')}*)?"
-    tail = rf"(\?{run(':@/?')}*)?(#{run(':@/?')}*)?"
-    absolute = rf"[a-zA-Z][a-zA-Z0-9+.-]*:({authority}|(?!//){run(':@/')}*){tail}"
-    return absolute + rf"|({authority}|(?!//){run('@')}*(/{run(':@/')}*)?){tail}" * relative
+    spellings = [groups(7, 7) + _GROUP, groups(6, 6) + _IPV4]
+    for before in range(8):  # how many groups come before the `::`
+        head = ":"
+        if before:
+            head = groups(before, before)
+        tails = []
+        if before < 7:
+            tails.append(groups(0, 6 - before) + _GROUP)
+        if before < 6:
+            tails.append(groups(0, 5 - before) + _IPV4)
+        spellings.append(f"{head}:({'|'.join(tails)})?")
+    return "|".join(spellings)
 
 
-_IRI_CHARACTERS = r"\u00a0-\ud7ff"
-_VARIABLE = r"\w+(\.\w+)*(:[1-9]\d{0,3}|\*)?"
+def _uri(extra_characters: str, allows_relative: bool) -> str:
+    def run(delimiters: str) -> str:
+        return rf"([a-zA-Z0-9._~!$&'()*+,;={extra_characters}{delimiters}-]|%{_HEX}{_HEX})*"
+
+    authority = rf"//({run(':')}@)?{run('')}(:\d*)?(/{run(':@/')})?"
+    tail = rf"(\?{run(':@/?')})?(#{run(':@/?')})?"
+    absolute = rf"[a-zA-Z][a-zA-Z0-9+.-]*:({authority}|(?!//){run(':@/')}){tail}"
+    if not allows_relative:
+        return absolute
+    return rf"{absolute}|({authority}|(?!//){run('@')}(/{run(':@/')})?){tail}"
+
 
 PATTERNS = {
     "date": _DATE,
@@ -52,11 +61,11 @@ PATTERNS = {
     "ipv6": _ipv6(),
     "hostname": rf"{_LABEL}(\.{_LABEL})*",
     "email": _EMAIL,
-    "uri": _uri("", relative=False),
-    "uri-reference": _uri("", relative=True),
-    "iri": _uri(_IRI_CHARACTERS, relative=False),
-    "iri-reference": _uri(_IRI_CHARACTERS, relative=True),
-    "uri-template": rf"([!#$&(-;=?-\[\]_a-z~]|%{_HEX}{_HEX}|\{{[+#./;?&]?{_VARIABLE}(,{_VARIABLE})*\}})*",
+    "uri": _uri("", allows_relative=False),
+    "uri-reference": _uri("", allows_relative=True),
+    "iri": _uri(_IRI_CHARACTERS, allows_relative=False),
+    "iri-reference": _uri(_IRI_CHARACTERS, allows_relative=True),
+    "uri-template": rf"([!#$&(-;=?-\[\]_a-z~]|%{_HEX}{_HEX}|{_EXPANSION})*",
     "json-pointer": _POINTER,
     "relative-json-pointer": rf"(0|[1-9]\d*)(#|{_POINTER})",
     "idn-email": r"[^@\s]+@[^@\s]+\.[^@\s]+",

@@ -1,162 +1,206 @@
-"""Reads the keywords that speak of one value directly, as opposed to those that combine subschemas."""
+"""Reads the keywords that restrict one type of value, as opposed to combining subschemas."""
 
 from collections.abc import Iterator
-from fractions import Fraction
 from typing import Any
 
 from castwell.grammars.constraint import ConstraintError
 from castwell.grammars.forms.schema import formats
-from castwell.grammars.forms.schema.document import ANY, NEVER, Document, Terms, conjoin
+from castwell.grammars.forms.schema.alternatives import Alternative, Alternatives
+from castwell.grammars.forms.schema.dialects import Schema
+from castwell.grammars.forms.schema.document import Document
 from castwell.grammars.forms.schema.numbers import INTEGERS, Numbers, exact
-from castwell.grammars.forms.schema.shapes import (
+from castwell.grammars.forms.schema.strings import Patterns, Strings, surely_matches
+from castwell.grammars.forms.schema.terms import NEVER, conjoin
+from castwell.grammars.forms.schema.value_sets import (
     Arrays,
+    Constants,
     Contains,
     KeyRule,
     Objects,
-    Shape,
-    Structure,
-    Values,
+    ValueSet,
     intersect,
 )
-from castwell.grammars.forms.schema.strings import Strings, surely
 
-_TYPES = ("number", "string", "null", "boolean", "object", "array")
+_ALL_TYPES = ("number", "string", "null", "boolean", "object", "array")
 
 
-def own_shapes(document: Document, number: int) -> list[Shape]:
+def own_alternatives(document: Document, number: int) -> Alternatives:
+    """Return an alternative for each type that a subschema allows."""
     schema = document.schemas[number]
-    types = schema.get("type", _TYPES)
-    shapes = []
-    for name in [types] if isinstance(types, str) else types:
-        structure: Structure | None
-        checked = False
-        match name:
-            case "null":
-                structure = Values.of(None)
-            case "boolean":
-                structure = Values.of(True, False)
-            case "number" | "integer":
-                structure = _numbers(schema, INTEGERS if name == "integer" else Numbers())
-            case "string":
-                structure = _strings(document, number)
-                checked = schema.get("format") in formats.CHECKED
-                checked |= "contentMediaType" in schema or "contentEncoding" in schema
-            case "array":
-                structure, checked = (
-                    _arrays(document, schema),
-                    schema.get("unevaluatedItems", True) is not True,
-                )
-            case _:
-                structure, checked = (
-                    _objects(document, number),
-                    schema.get("unevaluatedProperties", True) is not True,
-                )
-        if structure:
-            shapes.append(Shape(structure, (number,) if checked else ANY))
-    return shapes
+    type_names = schema.get("type", _ALL_TYPES)
+    if isinstance(type_names, str):
+        type_names = [type_names]
+    alternatives = []
+    for type_name in type_names:
+        values = _values_of_type(document, number, type_name)
+        if values is None:
+            continue
+        if _needs_check(schema, values):
+            alternatives.append(Alternative(values, checks=(number,)))
+        else:
+            alternatives.append(Alternative(values))
+    return alternatives
 
 
-def constants(document: Document, values: list[Any]) -> Iterator[Shape]:
-    if scalars := [value for value in values if not isinstance(value, list | dict)]:
-        yield Shape(Values.of(*scalars))
+def constant_alternatives(document: Document, values: list[Any]) -> Alternatives:
+    """Return alternatives that allow just `values`."""
+    alternatives = []
+    scalars = [value for value in values if not isinstance(value, list | dict)]
+    if scalars:
+        alternatives.append(Alternative(Constants.of(*scalars)))
     for value in values:
         if isinstance(value, list):
-            yield Shape(
-                Arrays(tuple(map(document.constant, value)), least=len(value), most=len(value))
-            )
+            items = tuple(map(document.add_constant, value))
+            arrays = Arrays(items, min_size=len(value), max_size=len(value))
+            alternatives.append(Alternative(arrays))
         elif isinstance(value, dict):
-            named = {name: document.constant(inner) for name, inner in value.items()}
-            yield Shape(Objects(named, frozenset(value), most=len(value), order=tuple(value)))
+            named = {name: document.add_constant(inner) for name, inner in value.items()}
+            objects = Objects(named, frozenset(value), max_size=len(value), order=tuple(value))
+            alternatives.append(Alternative(objects))
+    return alternatives
 
 
-def _numbers(schema: dict[str, Any], numbers: Structure | None) -> Structure | None:
-    for side, inclusive, exclusive in (
-        ("low", "minimum", "exclusiveMinimum"),
-        ("high", "maximum", "exclusiveMaximum"),
-    ):
-        for keyword in (inclusive, exclusive):
-            if numbers and keyword in schema and not isinstance(schema[keyword], bool):
-                bound: Any = exact(schema[keyword])
-                excluded = (
-                    keyword == exclusive or schema.get(exclusive) is True
-                )  # draft 4 has a flag
-                numbers = intersect(
-                    numbers,
-                    Numbers(**{side: bound}, excluded=frozenset[Fraction]([bound] * excluded)),
-                )
-    if numbers and "multipleOf" in schema:
-        return intersect(numbers, Numbers(step=exact(schema["multipleOf"])))
+def _values_of_type(document: Document, number: int, type_name: str) -> ValueSet | None:
+    schema = document.schemas[number]
+    match type_name:
+        case "null":
+            return Constants.of(None)
+        case "boolean":
+            return Constants.of(True, False)
+        case "number":
+            return _numbers(schema, Numbers())
+        case "integer":
+            return _numbers(schema, INTEGERS)
+        case "string":
+            return _strings(document, number)
+        case "array":
+            return _arrays(document, schema)
+    return _objects(document, number)
+
+
+def _needs_check(schema: Schema, values: ValueSet) -> bool:
+    """Whether the subschema has a keyword for this type that only the validator enforces."""
+    match values:
+        case Strings():
+            has_content = "contentMediaType" in schema or "contentEncoding" in schema
+            return has_content or schema.get("format") in formats.CHECKED
+        case Arrays():
+            return schema.get("unevaluatedItems", True) is not True
+        case Objects():
+            return schema.get("unevaluatedProperties", True) is not True
+    return False
+
+
+def _numbers(schema: Schema, numbers: ValueSet) -> ValueSet | None:
+    for restriction in _number_restrictions(schema):
+        narrowed = intersect(numbers, restriction)
+        if narrowed is None:
+            return None
+        numbers = narrowed
     return numbers
 
 
-def _sizes(schema: dict[str, Any], noun: str) -> tuple[int, int | None]:
-    most = schema.get(f"max{noun}")
-    return int(schema.get(f"min{noun}", 0)), None if most is None else int(most)
+def _number_restrictions(schema: Schema) -> Iterator[Numbers]:
+    for inclusive, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        for keyword in (inclusive, exclusive):
+            if keyword not in schema or isinstance(schema[keyword], bool):
+                continue
+            bound = exact(schema[keyword])
+            excluded = []
+            if keyword == exclusive or schema.get(exclusive) is True:  # draft 4 has a flag
+                excluded.append(bound)
+            if inclusive == "minimum":
+                yield Numbers(minimum=bound, excluded=frozenset(excluded))
+            else:
+                yield Numbers(maximum=bound, excluded=frozenset(excluded))
+    if "multipleOf" in schema:
+        yield Numbers(multiple_of=exact(schema["multipleOf"]))
 
 
-def _strings(document: Document, number: int) -> Structure | None:
+def _count_bounds(schema: Schema, noun: str, default_min: int = 0) -> tuple[int, int | None]:
+    """Read a pair of keywords such as `minItems` and `maxItems`."""
+    min_count = int(schema.get(f"min{noun}", default_min))
+    max_count = schema.get(f"max{noun}")
+    if max_count is None:
+        return min_count, None
+    return min_count, int(max_count)
+
+
+def _strings(document: Document, number: int) -> ValueSet | None:
     schema = document.schemas[number]
-    patterns = (
-        [(_pattern(document, number, "pattern", schema["pattern"]), True)]
-        if "pattern" in schema
-        else []
-    )
-    names = frozenset([schema.get("format", "")]).intersection(formats.PATTERNS)
-    by_format = Strings(most=formats.MAX_LENGTHS.get(schema.get("format", "")), formats=names)
-    return intersect(Strings(*_sizes(schema, "Length"), frozenset(patterns)), by_format)
+    patterns: Patterns = frozenset()
+    if "pattern" in schema:
+        _check_pattern(document, number, "pattern", schema["pattern"])
+        patterns = frozenset([(schema["pattern"], True)])
+    name = schema.get("format", "")
+    by_format = Strings()
+    if name in formats.PATTERNS:
+        by_format = Strings(max_size=formats.MAX_LENGTHS.get(name), formats=frozenset([name]))
+    min_size, max_size = _count_bounds(schema, "Length")
+    return intersect(Strings(min_size, max_size, patterns), by_format)
 
 
-def _pattern(document: Document, number: int, keyword: str, pattern: str) -> str:
+def _check_pattern(document: Document, number: int, keyword: str, pattern: str) -> None:
+    """Compile a pattern while an error can still say where it is."""
     try:
-        surely(pattern, True, "")
+        surely_matches(pattern, "")
     except ConstraintError as error:
         raise type(error)(f"at {document.where(number)}/{keyword}: {error}") from None
-    return pattern
 
 
-def _arrays(document: Document, schema: dict[str, Any]) -> Arrays:
-    prefix, rest = schema.get("prefixItems", []), schema.get("items", True)
-    if isinstance(rest, list):
-        prefix, rest = rest, schema.get("additionalItems", True)
+def _arrays(document: Document, schema: Schema) -> Arrays:
+    prefix = schema.get("prefixItems", [])
+    rest = schema.get("items", True)
+    if isinstance(rest, list):  # as dialects before 2020-12 say it
+        prefix = rest
+        rest = schema.get("additionalItems", True)
     contains: tuple[Contains, ...] = ()
     if "contains" in schema:
-        contains = (
-            Contains(
-                document.terms(schema["contains"]), *_sizes({"minContains": 1} | schema, "Contains")
-            ),
-        )
-    unique = bool(schema.get("uniqueItems"))
+        min_count, max_count = _count_bounds(schema, "Contains", default_min=1)
+        contains = (Contains(document.terms(schema["contains"]), min_count, max_count),)
+    min_size, max_size = _count_bounds(schema, "Items")
     return Arrays(
-        tuple(map(document.terms, prefix)),
-        document.terms(rest),
-        *_sizes(schema, "Items"),
-        unique,
-        contains,
+        prefix=tuple(map(document.terms, prefix)),
+        rest=document.terms(rest),
+        min_size=min_size,
+        max_size=max_size,
+        is_unique=bool(schema.get("uniqueItems")),
+        contains=contains,
     )
 
 
 def _objects(document: Document, number: int) -> Objects:
     schema = document.schemas[number]
-    by_pattern = tuple(
-        (_pattern(document, number, "patternProperties", pattern), document.terms(inner))
-        for pattern, inner in schema.get("patternProperties", {}).items()
-    )
-    rule = KeyRule(by_pattern, document.terms(schema.get("additionalProperties", True)))
-    properties, required = schema.get("properties", {}), schema.get("required", [])
-    named: dict[str, Terms] = {
-        name: conjoin(document.terms(inner), rule.pattern_terms(name))
-        for name, inner in properties.items()
-    }
-    named |= {name: rule.terms(name) for name in required if name not in named}
-    others = schema.get("additionalProperties", schema.get("unevaluatedProperties", False))
+    by_pattern = []
+    for pattern, inner in schema.get("patternProperties", {}).items():
+        _check_pattern(document, number, "patternProperties", pattern)
+        by_pattern.append((pattern, document.terms(inner)))
+    rule = KeyRule(tuple(by_pattern), document.terms(schema.get("additionalProperties", True)))
+    rules: tuple[KeyRule, ...] = ()
+    if rule.by_pattern or rule.otherwise:
+        rules = (rule,)
+
+    properties = schema.get("properties", {})
+    required = schema.get("required", [])
+    named = {}
+    for name, inner in properties.items():
+        named[name] = conjoin(document.terms(inner), rule.pattern_terms(name))
+    for name in required:
+        if name not in named:
+            named[name] = rule.terms(name)
+
+    unevaluated = schema.get("unevaluatedProperties", False)
+    other_values: Schema | bool = schema.get("additionalProperties", unevaluated)
+    describes_other_keys = schema.get("propertyNames", False) is not False
+    min_size, max_size = _count_bounds(schema, "Properties")
     return Objects(
-        named,
-        frozenset(required),
-        (rule,) if by_pattern or rule.otherwise else (),
-        document.terms(schema.get("propertyNames", True)),
-        *_sizes(schema, "Properties"),
+        named=named,
+        required=frozenset(required),
+        rules=rules,
+        key_terms=document.terms(schema.get("propertyNames", True)),
+        min_size=min_size,
+        max_size=max_size,
         order=tuple(properties),
-        lists_keys="properties" in schema or schema.get("unevaluatedProperties") is False,
-        invites_keys=document.terms(others) != NEVER
-        or schema.get("propertyNames", False) is not False,
+        has_key_list="properties" in schema or schema.get("unevaluatedProperties") is False,
+        is_open=document.terms(other_values) != NEVER or describes_other_keys,
     )

@@ -1,4 +1,4 @@
-"""The grammar that engines get for a schema: its structure, keys, listed values and character sets.
+"""The grammar that engines get for a schema: its structure, keys, constants and character sets.
 
 Lengths, ranges and counts are left to the cursor. They are what makes engines slow or wrong.
 """
@@ -20,124 +20,144 @@ from castwell.grammars.automata.expr import (
 )
 from castwell.grammars.forms.plain_readers import Literals
 from castwell.grammars.forms.reader import Reader
-from castwell.grammars.forms.schema.nodes import (
+from castwell.grammars.forms.schema.graph import (
+    ROOT_NODE,
     ArrayVariant,
     Graph,
     Member,
     ObjectVariant,
     ScalarVariant,
+    Variant,
 )
 from castwell.grammars.forms.schema.numbers import NumberReader
 from castwell.grammars.forms.schema.strings import StringReader
 from castwell.grammars.syntax.regex import parse_regex
 
-_UNESCAPED = chars.invert(((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C)))
+_UNESCAPED = chars.invert(((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C)))  # not controls, " or \
 _ESCAPE = parse_regex(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})')
-_SHARED: Rules = {
+_SHARED_RULES: Rules = {
     "gap": Lexeme(parse_regex(r" |\n[ \t]*")),
     "integer": Lexeme(parse_regex(r"-?(0|[1-9]\d*)")),
     "number": Lexeme(parse_regex(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?")),
 }
 _GAP = optional(Call("gap"))
 _COMMA = seq(Text(","), _GAP)
-_MOST_OPTIONAL = (
-    6  # keeping more optional keys in order costs a parser time in the square of their number
-)
-_MOST_LITERALS = 200  # a longer list compiles slowly, and the cursor searches it by halves anyway
+# Keeping more optional keys in order costs a parser time in the square of their number.
+_MAX_OPTIONAL_KEYS = 6
+_MAX_LITERALS = 200  # a longer list compiles slowly, and the cursor searches it by halves anyway
 
 
 def sketch(graph: Graph) -> Rules:
-    return _Sketcher(graph).rules
+    return _Sketcher(graph).write_rules()
 
 
 class _Sketcher:
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._pending: list[int] = []
-        self._alphabets: dict[chars.Ranges, Call] = {}
-        self.rules = dict(_SHARED)
-        self.rules[ROOT] = self._node(0)
+        self._live = graph.live
+        self._rules = dict(_SHARED_RULES)
+        self._pending: list[int] = []  # nodes that are called, but have no rule yet
+        self._strings: dict[chars.Ranges, Call] = {}  # by their alphabet
+
+    def write_rules(self) -> Rules:
+        self._rules[ROOT] = self._node(ROOT_NODE)
         while self._pending:
             node = self._pending.pop()
-            options = [
-                self._scalar(variant.reader)
-                if isinstance(variant, ScalarVariant)
-                else self._array(variant)
-                if isinstance(variant, ArrayVariant)
-                else self._object(variant)
-                for variant in graph.live[node]
-            ]
-            self.rules[f"node{node}"] = alt(*dict.fromkeys(options))
+            choices = [self._variant(variant) for variant in self._live[node]]
+            self._rules[f"node{node}"] = alt(*dict.fromkeys(choices))
+        return self._rules
 
     def _node(self, node: int) -> Call:
-        if (name := f"node{node}") not in self.rules:
-            self.rules[name] = EMPTY
+        name = f"node{node}"
+        if name not in self._rules:
+            self._rules[name] = EMPTY
             self._pending.append(node)
         return Call(name)
 
-    def _rule(self, body: Expr) -> Call:
-        self.rules[name := f"part{len(self.rules)}"] = body
+    def _add_rule(self, body: Expr) -> Call:
+        name = f"part{len(self._rules)}"
+        self._rules[name] = body
         return Call(name)
+
+    def _variant(self, variant: Variant) -> Expr:
+        if isinstance(variant, ScalarVariant):
+            return self._scalar(variant.reader)
+        if isinstance(variant, ArrayVariant):
+            return seq(Text("["), _GAP, self._items(variant), Text("]"))
+        return seq(Text("{"), _GAP, self._members(variant), Text("}"))
 
     def _scalar(self, reader: Reader) -> Expr:
         if isinstance(reader, NumberReader):
-            return Call("integer" if reader.numbers.as_integer else "number")
-        if isinstance(reader, Literals) and len(reader.texts) <= _MOST_LITERALS:
-            texts = [Text(text.decode()) for text in reader.texts]
-            return texts[0] if len(texts) == 1 else Lexeme(alt(*texts))
+            return Call("integer" if reader.numbers.is_integer else "number")
         if isinstance(reader, StringReader):
             return self._string(reader.dfa.alphabet())
-        return alt(
-            self._string(chars.EVERY), Call("number"), Text("true"), Text("false"), Text("null")
-        )
+        if isinstance(reader, Literals) and len(reader.texts) <= _MAX_LITERALS:
+            texts = [Text(text.decode()) for text in reader.texts]
+            if len(texts) == 1:
+                return texts[0]
+            return Lexeme(alt(*texts))
+        any_string = self._string(chars.EVERY)
+        return alt(any_string, Call("number"), Text("true"), Text("false"), Text("null"))
 
     def _string(self, alphabet: chars.Ranges) -> Call:
-        if alphabet not in self._alphabets:
+        if alphabet not in self._strings:
             character = alt(Chars(chars.intersect(alphabet, _UNESCAPED)), _ESCAPE)
-            self._alphabets[alphabet] = self._rule(
-                Lexeme(seq(Text('"'), Repeat(character), Text('"')))
-            )
-        return self._alphabets[alphabet]
+            string = Lexeme(seq(Text('"'), Repeat(character), Text('"')))
+            self._strings[alphabet] = self._add_rule(string)
+        return self._strings[alphabet]
 
-    def _array(self, variant: ArrayVariant) -> Expr:
-        live = self._graph.live
-        *prefix, rest = [
-            [self._node(n) for n in item if n is not None and live[n]] for item in variant.items
-        ]
-        items: Expr | None = seq(alt(*rest), Repeat(seq(_COMMA, alt(*rest)))) if rest else None
-        for nodes in reversed(prefix):
-            items = (
-                self._rule(seq(alt(*nodes), optional(_COMMA, items) if items else EMPTY))
-                if nodes
-                else None
-            )
-        return seq(Text("["), _GAP, optional(items, _GAP) if items else EMPTY, Text("]"))
+    def _items(self, variant: ArrayVariant) -> Expr:
+        choices_by_index = []
+        for item in variant.items:
+            choices_by_index.append([self._node(node) for node in item.nodes() if self._live[node]])
+        *prefix, rest = choices_by_index
+        # Going backwards, `items` is those from some index on, or None if the array ends before it.
+        items: Expr | None = None
+        if rest:
+            items = seq(alt(*rest), Repeat(seq(_COMMA, alt(*rest))))
+        for choices in reversed(prefix):
+            if not choices:
+                items = None
+            elif items is None:
+                items = self._add_rule(seq(alt(*choices), EMPTY))
+            else:
+                items = self._add_rule(seq(alt(*choices), optional(_COMMA, items)))
+        if items is None:
+            return EMPTY
+        return optional(items, _GAP)
 
-    def _object(self, variant: ObjectVariant) -> Expr:
-        live, required = self._graph.live, set(variant.required)
-        others = [self._member(member) for member in variant.others if live[member.node]]
-        if (
-            sum(bool(live[member.node]) for member in variant.named) - len(required)
-            > _MOST_OPTIONAL
-        ):
-            any_pair = self._rule(
-                alt(*(self._member(m) for m in variant.named if live[m.node]), *others)
-            )
-            return seq(
-                Text("{"), _GAP, optional(any_pair, Repeat(seq(_COMMA, any_pair)), _GAP), Text("}")
-            )
-        # Going backwards: `later` is what may follow a member, and `first` what may come when none has yet.
-        later: Expr = Repeat(seq(_COMMA, other := self._rule(alt(*others)))) if others else EMPTY
-        first = [seq(other, later)] if others else []
+    def _members(self, variant: ObjectVariant) -> Expr:
+        others = [self._member(member) for member in variant.others if self._live[member.node]]
+        named = [member for member in variant.named if self._live[member.node]]
+        if len(named) - len(variant.required) <= _MAX_OPTIONAL_KEYS:
+            return self._members_in_order(variant, others)
+        any_member = self._add_rule(alt(*map(self._member, named), *others))
+        return optional(any_member, Repeat(seq(_COMMA, any_member)), _GAP)
+
+    def _members_in_order(self, variant: ObjectVariant, others: list[Expr]) -> Expr:
+        # Going backwards: `later` is what may follow a member, and `openings` what may come when
+        # none has yet.
+        later: Expr = EMPTY
+        openings = []
+        if others:
+            other = self._add_rule(alt(*others))
+            later = Repeat(seq(_COMMA, other))
+            openings = [seq(other, later)]
+        required = set(variant.required)
         for index, member in reversed(list(enumerate(variant.named))):
-            if live[member.node]:
-                pair, owed = self._member(member), index in required
-                first = [seq(pair, later), *([] if owed else first)]
-                later = self._rule(
-                    seq(seq(_COMMA, pair) if owed else optional(_COMMA, pair), later)
-                )
-        members = Repeat(seq(alt(*first), _GAP), int(bool(required)), 1) if first else EMPTY
-        return seq(Text("{"), _GAP, members, Text("}"))
+            if not self._live[member.node]:
+                continue
+            pair = self._member(member)
+            if index in required:
+                openings = [seq(pair, later)]
+                later = self._add_rule(seq(seq(_COMMA, pair), later))
+            else:
+                openings = [seq(pair, later), *openings]
+                later = self._add_rule(seq(optional(_COMMA, pair), later))
+        if not openings:
+            return EMPTY
+        if required:
+            return Repeat(seq(alt(*openings), _GAP), 1, 1)
+        return optional(alt(*openings), _GAP)
 
     def _member(self, member: Member) -> Expr:
-        return seq(self._scalar(member.key), Text(":"), _GAP, self._node(member.node))
+        return seq(self._scalar(member.key_reader), Text(":"), _GAP, self._node(member.node))

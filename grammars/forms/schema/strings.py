@@ -4,7 +4,6 @@ import json
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 from castwell.grammars.automata import chars
 from castwell.grammars.automata.dfa import Dfa, build_dfa
@@ -13,56 +12,73 @@ from castwell.grammars.forms.plain_readers import Pattern, PatternState
 from castwell.grammars.forms.schema import formats
 from castwell.grammars.syntax.regex import parse_regex
 
-_QUOTE, _BACKSLASH = b'"\\'
-_SHORT_ESCAPES = dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))
-_UNICODE_ESCAPE_BEGUN = re.compile(
+_QUOTE, _BACKSLASH, _SPACE = b'"\\ '
+_PLAIN_BYTES = frozenset(range(_SPACE, 0x80)) - {_QUOTE, _BACKSLASH}
+_NOT_PRINTABLE_ASCII = chars.invert(((0x20, 0x7E),))
+
+_SHORT_ESCAPES = dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))  # letter: code point
+_ESCAPE_LETTERS = {code_point: letter for letter, code_point in _SHORT_ESCAPES.items()}
+_UNICODE_ESCAPE_BYTES = len(rb"\u0000")
+_UNICODE_ESCAPE_PREFIX = re.compile(
     rb"\\u[0-9a-fA-F]{0,3}|\\u[0-9a-fA-F]{4}(?:\\|\\u[0-9a-fA-F]{0,4})?"
 )
-_NOT_PRINTABLE_ASCII = chars.invert(((0x20, 0x7E),))
-_OPENING, _CLOSED = (-2, 0, b""), (-3, 0, b"")
-_NEARLY_FULL = 8  # with room for this many characters, most tokens fit
+_LEAD_SURROGATES = ((0xD800, 0xDBFF),)
+_TRAIL_SURROGATES = ((0xDC00, 0xDFFF),)
+
+# The states outside the quotes have numbers that no state of a DFA has.
+_OPENING = (-2, 0, b"")
+_CLOSED = (-3, 0, b"")
+_NEARLY_FULL = 8  # while this many more characters fit, most tokens do
+
+# Each regex comes with whether it must be found (True) or must not be.
+Patterns = frozenset[tuple[str, bool]]
 
 
-def spell_json(value: Any) -> bytes:
+def spell_json(value: object) -> bytes:
     return json.dumps(value, ensure_ascii=False).encode()
 
 
 @dataclass(frozen=True)
 class Strings:
-    least: int = 0
-    most: int | None = None
-    patterns: frozenset[tuple[str, bool]] = frozenset()  # each must be found (True) or must not be
+    min_size: int = 0  # in characters
+    max_size: int | None = None
+    patterns: Patterns = frozenset()
     formats: frozenset[str] = frozenset()
     excluded: frozenset[str] = frozenset()
 
+    def __contains__(self, text: str) -> bool:
+        return (
+            self.min_size <= len(text)
+            and (self.max_size is None or len(text) <= self.max_size)
+            and text not in self.excluded
+            and _dfa(self.patterns, self.formats, frozenset()).matches(text)
+        )
+
+
+def surely_matches(pattern: str, text: str) -> bool:
+    """Whether every regex dialect finds `pattern` in `text`."""
+    return _dfa(frozenset([(pattern, True)]), frozenset(), frozenset()).matches(text)
+
+
+def may_match(pattern: str, text: str) -> bool:
+    """Whether some regex dialect finds `pattern` in `text`."""
+    return not _dfa(frozenset([(pattern, False)]), frozenset(), frozenset()).matches(text)
+
 
 @lru_cache(maxsize=256)
-def _dfa(
-    patterns: frozenset[tuple[str, bool]], format_names: frozenset[str], excluded: frozenset[str]
-) -> Dfa:
-    looks: list[Expr] = [
-        Look(seq(ANY_TEXT, parse_regex(pattern, ecma=True, surely=wanted)), wanted)
-        for pattern, wanted in sorted(patterns)
-    ]
+def _dfa(patterns: Patterns, format_names: frozenset[str], excluded: frozenset[str]) -> Dfa:
+    """One expression consumes the text, and every other condition is a look-ahead before it."""
+    conditions: list[Expr] = []
+    for pattern, is_wanted in sorted(patterns):
+        anywhere = seq(ANY_TEXT, parse_regex(pattern, ecma=True, surely=is_wanted))
+        conditions.append(Look(anywhere, is_wanted))
     if excluded:
-        looks.append(Look(seq(alt(*map(Text, sorted(excluded))), END), positive=False))
-    first, *others = [
-        parse_regex(formats.PATTERNS[name], ecma=True) for name in sorted(format_names)
-    ] or [ANY_TEXT]
-    return build_dfa(seq(*looks, *(Look(seq(other, END)) for other in others), first))
-
-
-def surely(pattern: str, found: bool, text: str) -> bool:
-    """Whether every regex dialect finds `pattern` in `text` or, if not `found`, none does."""
-    return _dfa(frozenset([(pattern, found)]), frozenset(), frozenset()).matches(text)
-
-
-def admits(strings: Strings, text: str) -> bool:
-    return (
-        strings.least <= len(text) <= (len(text) if strings.most is None else strings.most)
-        and text not in strings.excluded
-        and _dfa(strings.patterns, strings.formats, frozenset()).matches(text)
-    )
+        any_excluded = alt(*map(Text, sorted(excluded)))
+        conditions.append(Look(seq(any_excluded, END), positive=False))
+    regexes = [parse_regex(formats.PATTERNS[name], ecma=True) for name in sorted(format_names)]
+    body, *others = regexes or [ANY_TEXT]
+    conditions += [Look(seq(other, END)) for other in others]
+    return build_dfa(seq(*conditions, body))
 
 
 class StringReader(Pattern):
@@ -71,44 +87,57 @@ class StringReader(Pattern):
     start = _OPENING
 
     def __init__(self, strings: Strings) -> None:
-        self.any_characters = not (strings.patterns or strings.formats)
-        super().__init__(
-            _dfa(strings.patterns, strings.formats, strings.excluded), strings.least, strings.most
-        )
-        self._unbounded = strings == Strings()
+        dfa = _dfa(strings.patterns, strings.formats, strings.excluded)
+        super().__init__(dfa, strings.min_size, strings.max_size)
+        self._is_unconstrained = strings == Strings()
+        self._escapable = chars.EVERY  # the characters that may be written as \uXXXX
+        if strings.patterns or strings.formats:
+            # Under a pattern, \u0030 for "0" would only be a way for the model to dodge the mask.
+            self._escapable = _NOT_PRINTABLE_ASCII
 
     def read(self, data: bytes) -> int | chars.Ranges:
-        if data[0] == _BACKSLASH:
-            # Under a pattern, \u0030 for "0" would only be a way for the model to dodge the mask.
-            return _read_escape(data, chars.EVERY if self.any_characters else _NOT_PRINTABLE_ASCII)
-        return () if data[0] < 0x20 else chars.read_utf8(data)
+        first = data[0]
+        if first == _BACKSLASH:
+            return _read_escape(data, self._escapable)
+        if first < _SPACE:  # a control character must be escaped
+            return ()
+        return chars.read_utf8(data)
 
     def spell(self, code_point: int, begun: bytes = b"") -> bytes:
         if not begun.startswith(b"\\"):
             return spell_json(chr(code_point))[1:-1]
-        if begun == b"\\" and (
-            short := [letter for letter, meant in _SHORT_ESCAPES.items() if meant == code_point]
-        ):
-            return bytes([_BACKSLASH, *short])
-        return (
-            "\\u" + chr(code_point).encode("utf-16-be").hex(" ", 2).replace(" ", "\\u")
-        ).encode()
+        if begun == b"\\" and code_point in _ESCAPE_LETTERS:
+            return bytes([_BACKSLASH, _ESCAPE_LETTERS[code_point]])
+        code_units = chr(code_point).encode("utf-16-be").hex(" ", 2).split()
+        return "".join(f"\\u{unit}" for unit in code_units).encode()
 
     def step(self, state: PatternState, byte: int) -> PatternState | None:
-        if state[0] < 0:
-            return Pattern.start if state == _OPENING and byte == _QUOTE else None
-        if not state[2]:
+        dfa_state, _, begun = state
+        if dfa_state < 0:
+            if state == _OPENING and byte == _QUOTE:
+                return Pattern.start
+            return None
+        if not begun:
+            if self._is_unconstrained and byte in _PLAIN_BYTES:
+                return state
             if byte == _QUOTE:
                 return _CLOSED if super().is_accepting(state) else None
-            if self._unbounded and 0x20 <= byte < 0x80 and byte != _BACKSLASH:
-                return state
         return super().step(state, byte)
 
     def ending(self, state: PatternState) -> bytes | None:
         if state == _CLOSED:
             return b""
-        inside = super().ending(Pattern.start if state == _OPENING else state)
-        return None if inside is None else b'"' * (state == _OPENING) + inside + b'"'
+        opener = b""
+        if state == _OPENING:
+            opener = b'"'
+            state = Pattern.start
+        _, _, begun = state
+        if self._is_unconstrained and not begun:
+            return opener + b'"'
+        inside = super().ending(state)
+        if inside is None:
+            return None
+        return opener + inside + b'"'
 
     def is_accepting(self, state: PatternState) -> bool:
         return state == _CLOSED
@@ -116,35 +145,50 @@ class StringReader(Pattern):
     must_end = is_accepting
 
     def allows_many_tokens(self, state: PatternState) -> bool:
-        return state[0] >= 0 and super().allows_many_tokens(state)
+        dfa_state, _, _ = state
+        return dfa_state >= 0 and super().allows_many_tokens(state)
 
     def characters_left(self, state: PatternState) -> int | None:
-        position, count, begun = state
-        if self.most is None or position < 0 or begun:
+        dfa_state, count, begun = state
+        if self.most is None or dfa_state < 0 or begun or self.most - count >= _NEARLY_FULL:
             return None
-        return left if (left := self.most - count) < _NEARLY_FULL else None
+        return self.most - count
 
 
 @lru_cache(maxsize=1 << 12)
-def _read_escape(data: bytes, by_number: chars.Ranges) -> int | chars.Ranges:
-    if len(data) == 1:
-        return chars.union((*by_number, *((meant, meant) for meant in _SHORT_ESCAPES.values())))
+def _read_escape(data: bytes, escapable: chars.Ranges) -> int | chars.Ranges:
+    """Return the code point that an escape spells, or those that it may yet spell."""
+    if data == b"\\":
+        short = [(code_point, code_point) for code_point in _ESCAPE_LETTERS]
+        return chars.union([*escapable, *short])
     if len(data) == 2 and data[1] in _SHORT_ESCAPES:
         return _SHORT_ESCAPES[data[1]]
-    if not _UNICODE_ESCAPE_BEGUN.fullmatch(data):
+    if not _UNICODE_ESCAPE_PREFIX.fullmatch(data):
         return ()
-    first, second = (
-        (int(unit.ljust(4, b"0"), 16), int(unit.ljust(4, b"f"), 16))
-        for unit in (data[2:6], data[8:])
-    )
-    spans = [first] if len(data) <= 6 else []
-    for lead_low, lead_high in chars.intersect((first,), ((0xD800, 0xDBFF),)):
-        for trail_low, trail_high in chars.intersect((second,), ((0xDC00, 0xDFFF),)):
-            spans.append((_paired(lead_low, trail_low), _paired(lead_high, trail_high)))
-    possible = chars.intersect(chars.union(spans), by_number)
-    whole = len(data) in (6, 12) and possible and possible[0][0] == possible[-1][1]
-    return possible[0][0] if whole else possible
+
+    first = _code_units(data[:_UNICODE_ESCAPE_BYTES])
+    second = _code_units(data[_UNICODE_ESCAPE_BYTES:])
+    spans: list[tuple[int, int]] = []
+    if len(data) <= _UNICODE_ESCAPE_BYTES:
+        spans += first
+    for min_lead, max_lead in chars.intersect(first, _LEAD_SURROGATES):
+        for min_trail, max_trail in chars.intersect(second, _TRAIL_SURROGATES):
+            spans.append((_paired(min_lead, min_trail), _paired(max_lead, max_trail)))
+    possible = chars.intersect(chars.union(spans), escapable)
+
+    if len(possible) == 1 and len(data) % _UNICODE_ESCAPE_BYTES == 0:
+        [(lowest, highest)] = possible
+        if lowest == highest:
+            return lowest
+    return possible
+
+
+def _code_units(escape: bytes) -> chars.Ranges:
+    r"""Return the UTF-16 code units that the start of a \uXXXX escape may stand for."""
+    digits = escape[2:]
+    return ((int(digits.ljust(4, b"0"), 16), int(digits.ljust(4, b"f"), 16)),)
 
 
 def _paired(lead: int, trail: int) -> int:
+    """Return the code point of a surrogate pair."""
     return 0x10000 + ((lead - 0xD800) << 10) + trail - 0xDC00

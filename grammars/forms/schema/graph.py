@@ -1,0 +1,239 @@
+"""The graph that a JSON cursor walks.
+
+A *node* stands for a value somewhere in the text, and is known by its number. Its *variants* are
+the forms that the value may take: one for each alternative of its schema, compiled for reading.
+The variant of an array or an object points to the nodes of the values inside it.
+
+Such a variant holds no state. Its methods get the `count` of values so far and a `progress`, a
+number that sums up all else that matters about them.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Container
+from dataclasses import KW_ONLY, dataclass, field
+from typing import NamedTuple
+
+from castwell.grammars import limits
+from castwell.grammars.forms.reader import Reader
+from castwell.grammars.forms.schema.terms import ANY, Terms
+from castwell.grammars.forms.schema.validators import Validators
+
+ROOT_NODE = 0
+_MIN_ITEM_BYTES = len(b",0")
+_MAX_CACHED_ENDING_BYTES = 4096
+
+
+@dataclass(eq=False)
+class Graph:
+    validators: Validators
+    live: list[list[Variant]]  # for each node, the variants for which a text is known
+    shortest: list[bytes | None]  # for each node, the shortest of those texts
+
+
+@dataclass(eq=False)
+class _Variant:
+    node: int
+    _: KW_ONLY
+    checks: Terms = ANY
+    shortest: bytes | None = None
+    is_certain: bool = True  # whether every text of it that is begun can be finished
+
+
+@dataclass(eq=False)
+class ScalarVariant(_Variant):
+    reader: Reader
+
+
+class Item(NamedTuple):
+    """The nodes for one index of an array."""
+
+    plain: int  # the item, if it does not count toward `contains`
+    matching: int | None = None  # the item, if it does
+
+    def nodes(self) -> list[int]:
+        return [node for node in self if node is not None]
+
+
+@dataclass(eq=False)
+class ArrayVariant(_Variant):
+    """Its progress is the number of items that counted toward `contains`."""
+
+    items: list[Item]  # the last stands for all later indexes
+    min_size: int
+    max_size: int | None
+    is_unique: bool
+    min_contains: int = 0
+    max_contains: int | None = None
+    # Distinct items with which to reach `min_size`: the identity and the text of each.
+    spares: list[tuple[object, bytes]] = field(default_factory=list)
+
+    def inner_nodes(self) -> list[int]:
+        return [node for item in self.items for node in item.nodes()]
+
+    def next_items(self, graph: Graph, progress: int, count: int) -> list[tuple[int, int]]:
+        """Return each node that the next item may take, with the progress after it."""
+        plain, matching = self.items[min(count, len(self.items) - 1)]
+        choices = [(plain, progress)]
+        if matching is not None:
+            if self.max_contains is None:  # matches past the minimum make no difference
+                choices.append((matching, min(progress + 1, self.min_contains)))
+            elif progress < self.max_contains:
+                choices.append((matching, progress + 1))
+        possible = []
+        for node, matches in choices:
+            owed = max(self.min_contains - matches, 0)
+            if graph.live[node] and (self.max_size is None or count + 1 + owed <= self.max_size):
+                possible.append((node, matches))
+        return possible
+
+    def can_close(self, progress: int, count: int) -> bool:
+        return count >= self.min_size and progress >= self.min_contains
+
+    def ending(
+        self, graph: Graph, progress: int, count: int, seen: Container[object]
+    ) -> bytes | None:
+        """Return the cheapest text after `count` items, each further one with a comma before it."""
+        if max(self.min_size, self.min_contains) * _MIN_ITEM_BYTES > limits.SHORTEST_TEXT_BYTES:
+            return None
+        spares = (spare for key, spare in self.spares if key not in seen)
+        text = bytearray()
+        while not self.can_close(progress, count):
+            progress_by_node = dict(self.next_items(graph, progress, count))
+            if not progress_by_node or len(text) > limits.SHORTEST_TEXT_BYTES:
+                return None
+            needs_match = progress < self.min_contains
+            node = next(iter(progress_by_node))
+            if needs_match:
+                node = max(progress_by_node, key=progress_by_node.__getitem__)
+            is_past_prefix = count >= len(self.items) - 1
+            is_repeating = is_past_prefix and progress_by_node[node] == progress
+            if is_repeating and needs_match:  # no later item will match either
+                return None
+
+            item = graph.shortest[node] or b""
+            if is_past_prefix and self.spares and node == self.items[-1].plain:
+                item = next(spares, item)
+            elif is_repeating:  # all the items that are missing can be this one
+                missing = self.min_size - count
+                if (1 + len(item)) * missing > limits.SHORTEST_TEXT_BYTES:
+                    return None
+                text += (b"," + item) * missing
+                break
+            text += b"," + item
+            progress = progress_by_node[node]
+            count += 1
+        return bytes(text) + b"]"
+
+
+class Member(NamedTuple):
+    """A key that an object may have, or a set of keys, with the node of its value."""
+
+    key_reader: Reader
+    node: int
+    spelled_key: bytes = b""  # the key with its quotes, if the member is a named one
+
+
+class SpareMember(NamedTuple):
+    """A key that the schema does not name, with which an object can reach its `min_size`."""
+
+    key: str
+    spelled_key: bytes
+    node: int
+
+
+@dataclass(eq=False)
+class ObjectVariant(_Variant):
+    """Named members come in order, then the others. Progress is the index of the next named one."""
+
+    named: list[Member]
+    required: list[int]  # indexes into `named`, ascending
+    others: list[Member]
+    names: frozenset[str]  # keys that cannot be among the others
+    min_size: int
+    max_size: int | None
+    spares: list[SpareMember] = field(default_factory=list)
+    _endings: dict[int, bytes] = field(default_factory=dict)  # by the count of required keys done
+
+    def inner_nodes(self) -> list[int]:
+        return [member.node for member in self.named + self.others]
+
+    def next_members(self, graph: Graph, progress: int, count: int) -> list[tuple[Member, int]]:
+        """Return each member that may come next, with the progress after it."""
+        owed = self.required[bisect_left(self.required, progress) :]
+        can_add_optional = self.max_size is None or count + len(owed) < self.max_size
+        stop = len(self.named)
+        if owed:  # a required member cannot be passed over
+            stop = owed[0] + 1
+        possible = []
+        for index in range(progress, stop):
+            member = self.named[index]
+            can_fill = self.others or count + len(self.named) - index >= self.min_size
+            if graph.live[member.node] and can_fill and (can_add_optional or index in owed[:1]):
+                possible.append((member, index + 1))
+        if can_add_optional and not owed:
+            for member in self.others:
+                if graph.live[member.node]:
+                    possible.append((member, len(self.named)))
+        return possible
+
+    def can_close(self, progress: int, count: int) -> bool:
+        return count >= self.min_size and (not self.required or self.required[-1] < progress)
+
+    def ending(
+        self, graph: Graph, progress: int, count: int, seen: Container[object]
+    ) -> bytes | None:
+        """Return the cheapest text after `count` members, with a comma before each further one."""
+        required_done = bisect_left(self.required, progress)
+        missing = self.min_size - count - (len(self.required) - required_done)
+        if missing <= 0 and required_done in self._endings:
+            return self._endings[required_done]
+        owed = self.required[required_done:]
+        if self.max_size is not None and count + len(owed) > self.max_size:
+            return None
+        if missing > 0:
+            return self._padded_ending(graph, progress, owed, missing, seen)
+        text = _closing_text(graph, [self.named[index] for index in owed])
+        if text is not None and len(text) < _MAX_CACHED_ENDING_BYTES:
+            self._endings[required_done] = text
+        return text
+
+    def _padded_ending(
+        self, graph: Graph, progress: int, owed: list[int], missing: int, seen: Container[object]
+    ) -> bytes | None:
+        """Add `missing` members to those owed: the cheapest optional ones, then spares."""
+        costs = {}
+        for index in range(progress, len(self.named)):
+            _, node, spelled_key = self.named[index]
+            if index not in owed and graph.live[node]:
+                costs[index] = len(spelled_key) + len(graph.shortest[node] or b"")
+        optional = sorted(costs, key=costs.__getitem__)[:missing]
+        named = [self.named[index] for index in sorted(owed + optional)]
+        spares = [each for each in self.spares if each.key not in seen and graph.live[each.node]]
+        spares_needed = missing - len(optional)
+        if len(spares) < spares_needed:
+            return None
+        return _closing_text(graph, [*named, *spares[:spares_needed]])
+
+    def forget_endings(self) -> None:
+        self._endings.clear()
+
+
+def _closing_text(graph: Graph, members: list[Member | SpareMember]) -> bytes | None:
+    """Write `members` with their shortest values, and close the object."""
+    pieces = []
+    value_bytes = 0
+    for member in members:
+        value = graph.shortest[member.node]
+        if value is None:
+            return None
+        value_bytes += len(value)
+        pieces += [b",", member.spelled_key, b":", value]
+    if value_bytes > limits.SHORTEST_TEXT_BYTES:
+        return None
+    return b"".join(pieces) + b"}"
+
+
+ContainerVariant = ArrayVariant | ObjectVariant
+Variant = ScalarVariant | ContainerVariant

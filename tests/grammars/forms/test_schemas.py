@@ -11,7 +11,8 @@ from tests.support import record
 
 DRAFT4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
-STRING, INTEGER = {"type": "string"}, {"type": "integer"}
+STRING = {"type": "string"}
+INTEGER = {"type": "integer"}
 
 
 def form_of(schema, extra_keys=False):
@@ -21,11 +22,13 @@ def form_of(schema, extra_keys=False):
 @pytest.mark.parametrize(
     ("schema", "allowed", "refused"),
     [
+        # Numbers
         (INTEGER, ["2", "-7"], ["2.0", "2e0", "02", " 2"]),
         ({"type": "integer", "enum": [2.0]}, ["2"], ["2.0"]),
         ({"type": "number"}, ["1e308", "-0.5E-3"], ["1e999", "1.", "NaN"]),
         ({"multipleOf": 0.01, "exclusiveMaximum": 20}, ["19.99"], ["19.999", "20"]),
         ({"exclusiveMaximum": 1}, ["0.999"], ["0.99999999999999999999"]),
+        # Strings
         (
             STRING,
             [r'"\ud83d\ude00"', r'"\u0041\n"', '"😀"'],
@@ -44,6 +47,7 @@ def form_of(schema, extra_keys=False):
         ),
         ({"format": "regex"}, ['"a+"'], ['"(a"']),
         ({"format": "made-up", "x-guidance": {"whitespace_pattern": "x"}}, ['"any"'], ['x"any"']),
+        # Objects and arrays
         (
             {"properties": {"a": INTEGER}, "additionalProperties": True},
             ['{"b":"x"}'],
@@ -59,6 +63,7 @@ def form_of(schema, extra_keys=False):
         ({"uniqueItems": True}, ["[1,true]"], ["[1,1.0]", '[{"a":1,"b":2},{"b":2,"a":1}]']),
         ({"contains": {"const": "x"}, "maxContains": 1}, ['[1,"x"]'], ["[1]", '["x","x"]']),
         ({"properties": {"a": {}}, "minProperties": 2}, ['{"a":1,"b":2}'], ['{"a":1}']),
+        # Dialects, references and logical keywords
         ({**STRING, "nullable": True, "enum": ["a"]}, ["null", '"a"'], ['"b"']),
         (
             {"allOf": [{"$ref": "#/components/n"}], "nullable": True, "components": {"n": INTEGER}},
@@ -85,10 +90,10 @@ def test_documents(schema, allowed, refused):
 
 def test_extra_keys_opens_an_object_that_is_silent_on_them():
     text = '{"a":1,"b":2}'
-    assert accepts(form_of(record(a=INTEGER), extra_keys=True), text)
-    assert not accepts(
-        form_of(record(a=INTEGER) | {"additionalProperties": False}, extra_keys=True), text
-    )
+    silent = record(a=INTEGER)
+    closed = silent | {"additionalProperties": False}
+    assert accepts(form_of(silent, extra_keys=True), text)
+    assert not accepts(form_of(closed, extra_keys=True), text)
 
 
 @pytest.mark.parametrize(
@@ -126,6 +131,7 @@ def test_a_text_is_found_where_the_cheapest_fails_a_check(schema):
 
 
 def chain(length, link):
+    """Return a schema of `length` definitions, each a `link` around a reference to the next."""
     definitions = {f"n{index}": link({"$ref": f"#/$defs/n{index + 1}"}) for index in range(length)}
     return {"$defs": {**definitions, f"n{length}": INTEGER}, "$ref": "#/$defs/n0"}
 

@@ -189,8 +189,8 @@ def _objects(document: Document, number: int) -> Objects:
         if name not in named:
             named[name] = rule.terms(name)
 
-    unevaluated = schema.get("unevaluatedProperties", False)
-    other_values: Schema | bool = schema.get("additionalProperties", unevaluated)
+    unevaluated: Schema | bool = schema.get("unevaluatedProperties", False)
+    other_values = schema.get("additionalProperties", unevaluated)
     describes_other_keys = schema.get("propertyNames", False) is not False
     min_size, max_size = _count_bounds(schema, "Properties")
     return Objects(

@@ -16,6 +16,8 @@ class Text:
 
 @dataclass(frozen=True, slots=True)
 class Chars:
+    """Any one character of a set."""
+
     ranges: chars.Ranges
 
 
@@ -26,24 +28,26 @@ class Seq:
 
 @dataclass(frozen=True, slots=True)
 class Alt:
+    """Any one of the parts. With no parts, it matches nothing."""
+
     parts: tuple[Expr, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Repeat:
     body: Expr
-    least: int = 0
-    most: int | None = None
-    lazy: bool = False  # matters only where the first match counts, as in Lark's terminals
+    min_count: int = 0
+    max_count: int | None = None
+    is_lazy: bool = False  # matters only where the first match counts, as in Lark's terminals
 
 
 @dataclass(frozen=True, slots=True)
 class Look:
-    """Matches no characters, and holds where `body` does (or does not) match next to this position."""
+    """A look-around: takes no characters, and holds where `body` does (or does not) match."""
 
     body: Expr
     positive: bool = True
-    behind: bool = False
+    is_behind: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +70,8 @@ class Automaton:
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """The text of another rule."""
+
     rule: str
 
 
@@ -82,7 +88,7 @@ ROOT = "root"
 EMPTY = Seq(())
 ANY_CHAR = Chars(chars.EVERY)
 ANY_TEXT = Repeat(ANY_CHAR)
-START = Look(ANY_CHAR, positive=False, behind=True)
+START = Look(ANY_CHAR, positive=False, is_behind=True)
 END = Look(ANY_CHAR, positive=False)
 
 
@@ -99,9 +105,11 @@ def optional(*parts: Expr) -> Expr:
 
 
 def walk(expr: Expr) -> Iterator[Expr]:
+    """Yield `expr` and all that is nested in it, without following calls."""
     pending = [expr]
     while pending:
-        yield (current := pending.pop())
+        current = pending.pop()
+        yield current
         if isinstance(current, Seq | Alt):
             pending.extend(current.parts)
         elif isinstance(current, Repeat | Look | Lexeme):
@@ -109,6 +117,7 @@ def walk(expr: Expr) -> Iterator[Expr]:
 
 
 def map_parts(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """Return `expr` with `change` applied to each expression directly inside it."""
     if isinstance(expr, Seq | Alt):
         return type(expr)(tuple(map(change, expr.parts)))
     if isinstance(expr, Repeat | Look | Lexeme):

@@ -20,66 +20,83 @@ Label = Chars | Look | Call | None
 
 
 class Nfa:
-    """A state with a label has one target, reached through that label. One without leads to all of its targets."""
+    """Thompson's construction, built from the end of an expression backwards.
+
+    A state with a label has one target, which is reached by matching the label. A state without
+    one leads to all of its targets and takes no character.
+    """
 
     def __init__(self) -> None:
         self.labels: list[Label] = []
         self.targets: list[list[int]] = []
 
-    def state(self, label: Label, *targets: int) -> int:
-        if len(self.labels) >= limits.NFA_STATES:
+    def add_state(self, label: Label, *targets: int) -> int:
+        state = len(self.labels)
+        if state >= limits.NFA_STATES:
             raise TooComplexError(
                 f"with its repetitions written out, this has over {limits.NFA_STATES:,} parts"
             )
         self.labels.append(label)
         self.targets.append(list(targets))
-        return len(self.labels) - 1
+        return state
 
-    def add(self, expr: Expr, then: int) -> int:
-        """Return a state from which matching `expr` leads to `then`."""
+    def add_sink(self) -> int:
+        """Return a state that takes any character and stays where it is."""
+        sink = self.add_state(Chars(chars.EVERY))
+        self.targets[sink].append(sink)
+        return sink
+
+    def add(self, expr: Expr, end: int) -> int:
+        """Return a state from which matching `expr` leads to `end`."""
+        entry = end
         match expr:
             case Text(text):
                 for character in reversed(text):
-                    then = self.state(Chars(chars.of(character)), then)
-                return then
+                    entry = self.add_state(Chars(chars.of(character)), entry)
+                return entry
             case Seq(parts):
                 for part in reversed(parts):
-                    then = self.add(part, then)
-                return then
+                    entry = self.add(part, entry)
+                return entry
             case Alt(parts):
-                return self.state(None, *(self.add(part, then) for part in parts))
-            case Repeat(body, least):
-                entry = self._add_optional_rounds(expr, then)
-                for _ in range(least):
-                    before, entry = entry, self.add(body, entry)
-                    if entry == before:  # the body is empty, however often it is repeated
+                entries = [self.add(part, end) for part in parts]
+                return self.add_state(None, *entries)
+            case Repeat(body, min_count):
+                entry = self._add_optional_rounds(expr, end)
+                for _ in range(min_count):
+                    next_round = entry
+                    entry = self.add(body, next_round)
+                    if entry == next_round:  # the body is empty, however often it is repeated
                         break
                 return entry
             case Lexeme(body):
-                return self.add(body, then)
+                return self.add(body, end)
             case Automaton():
-                return self._add_automaton(expr, then)
-        return self.state(expr, then)
+                return self._add_automaton(expr, end)
+        return self.add_state(expr, end)
 
-    def _add_optional_rounds(self, repeat: Repeat, then: int) -> int:
-        entry = self.state(None, then)
-        if repeat.most is None:
+    def _add_optional_rounds(self, repeat: Repeat, end: int) -> int:
+        """Add the rounds of a repetition that come after its minimum."""
+        entry = self.add_state(None, end)
+        if repeat.max_count is None:
             self.targets[entry].append(self.add(repeat.body, entry))
-        for _ in range((repeat.most or repeat.least) - repeat.least):
-            entry = self.state(None, self.add(repeat.body, entry), then)
+            return entry
+        for _ in range(repeat.max_count - repeat.min_count):
+            another_round = self.add(repeat.body, entry)
+            entry = self.add_state(None, another_round, end)
         return entry
 
-    def _add_automaton(self, automaton: Automaton, then: int) -> int:
-        states = [self.state(None) for _ in automaton.moves]
+    def _add_automaton(self, automaton: Automaton, end: int) -> int:
+        states = [self.add_state(None) for _ in automaton.moves]
         for number, moves in enumerate(automaton.moves):
             state = states[number]
             if number in automaton.accepting:
-                self.targets[state].append(then)
+                self.targets[state].append(end)
             elif len(moves) == 1:  # with no choice to make, the parser is spared a step
                 [(ranges, target)] = moves
                 self.labels[state] = Chars(ranges)
                 self.targets[state].append(states[target])
                 continue
             for ranges, target in moves:
-                self.targets[state].append(self.state(Chars(ranges), states[target]))
+                self.targets[state].append(self.add_state(Chars(ranges), states[target]))
         return states[0]

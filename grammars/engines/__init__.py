@@ -1,4 +1,7 @@
-"""Engines turn a sketch of a constraint into token masks. Each is one module here, imported when first used."""
+"""Engines turn a sketch of a constraint into token masks.
+
+Each is the class `Engine` of one module here, which is imported when it is first used.
+"""
 
 import importlib
 from collections.abc import Callable
@@ -23,6 +26,8 @@ LOOK_AHEAD = 64  # the most tokens in a draft
 
 
 class Matcher(Protocol):
+    """Follows one text, token by token."""
+
     def feed(self, tokens: list[int]) -> bool:
         """Return False if the engine refuses a token or gives up."""
 
@@ -40,11 +45,12 @@ class Engine(Protocol):
     def compile(self, sketch: Sketch) -> bytes:
         """Do the work that might crash or stall. This runs in a sandbox."""
 
-    def load(self, compiled: bytes) -> Callable[[], Matcher]: ...
+    def load(self, compiled: bytes) -> Callable[[], Matcher]:
+        """Return a function that makes a matcher at the start of a text."""
 
 
 def load_engine(name: EngineName, vocabulary: Vocabulary) -> Engine:
-    engine: Engine = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").Engine(
-        vocabulary
-    )
+    module_name = name.replace("-", "_")
+    module = importlib.import_module(f"{__name__}.{module_name}")
+    engine: Engine = module.Engine(vocabulary)
     return engine

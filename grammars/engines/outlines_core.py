@@ -1,4 +1,7 @@
-"""outlines-core tabulates a regex for the whole vocabulary: slow to compile, quick to match, and never recursive."""
+"""Masks from outlines-core.
+
+It tabulates a regex for the whole vocabulary: slow to compile, quick to match, and never recursive.
+"""
 
 import pickle
 from collections.abc import Callable
@@ -10,58 +13,65 @@ from numpy.typing import NDArray
 from castwell.grammars.automata import chars
 from castwell.grammars.automata.expr import ANY_TEXT, Chars, Expr, Repeat, Text, walk
 from castwell.grammars.engines import LOOK_AHEAD
-from castwell.grammars.engines.sketch import Sketch, spell_regex
+from castwell.grammars.engines.notation import spell_regex
+from castwell.grammars.engines.sketch import Sketch
 from castwell.grammars.vocabulary import Vocabulary
 
-# Its time and memory go by the states in which most tokens are allowed, and far less by the others.
-_WIDE_STATE_COST = 250
-_MOST_COST = 8_000
+# Its time and memory go by the states that allow most tokens, and far less by the others.
+_FREE_TEXT_STATE_COST = 250
+_MAX_COST = 8_000
+# It cannot compile an anchor that the empty text reaches, so every text gets a letter in front.
+_PREFIX = "a"
 
 
 class Engine:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = outlines_core.Vocabulary(vocabulary.ends[0], vocabulary.by_bytes)
-        self._letter = vocabulary.by_bytes[b"a"][0]
+        self._prefix_token = vocabulary.by_bytes[_PREFIX.encode()][0]
 
     def suits(self, sketch: Sketch) -> bool:
-        inlined = sketch.inlined(_MOST_COST)
-        # Any text in the place of a recursion could end anywhere, and the states to track that multiply.
-        return not any(part is ANY_TEXT for part in walk(inlined)) and _cost(inlined) <= _MOST_COST
+        inlined = sketch.inlined(_MAX_COST)
+        # Any text that stands for a recursion could end anywhere, which multiplies the states.
+        if any(part is ANY_TEXT for part in walk(inlined)):
+            return False
+        return _cost(inlined) <= _MAX_COST
 
     def compile(self, sketch: Sketch) -> bytes:
-        # Without the anchor it stops at the first alternative that matches, and refuses "12" under "1|12".
-        # It cannot compile an anchor that the empty text reaches, so every text gets a letter in front.
-        return pickle.dumps(
-            outlines_core.Index(f"a(?:{spell_regex(sketch.inlined())})$", self._vocabulary)
-        )
+        # Without the anchor it stops at the first alternative that matches, and refuses "12" under
+        # "1|12".
+        pattern = f"{_PREFIX}(?:{spell_regex(sketch.inlined())})$"
+        return pickle.dumps(outlines_core.Index(pattern, self._vocabulary))
 
     def load(self, compiled: bytes) -> Callable[[], "_Matcher"]:
         index = pickle.loads(compiled)  # noqa: S301 (made by `compile`)
-        return lambda: _Matcher(index, self._letter)
+        return lambda: _Matcher(index, self._prefix_token)
 
 
 def _cost(expr: Expr) -> int:
     cost = 0
     for part in walk(expr):
-        if isinstance(part, Repeat) and (copies := max(part.least, part.most or 0)) > 1:
-            cost += (copies - 1) * _cost(part.body)
+        if isinstance(part, Repeat):
+            copies = max(part.min_count, part.max_count or 0)
+            if copies > 1:  # the walk itself counts the first
+                cost += (copies - 1) * _cost(part.body)
         elif isinstance(part, Chars):
-            cost += _WIDE_STATE_COST if chars.is_wide(part.ranges) else 1
+            cost += _FREE_TEXT_STATE_COST if chars.has_most_letters(part.ranges) else 1
         elif isinstance(part, Text):
             cost += len(part.text)
     return cost
 
 
 class _Matcher:
-    def __init__(self, index: outlines_core.Index, letter: int) -> None:
+    def __init__(self, index: outlines_core.Index, prefix_token: int) -> None:
         self._guide = outlines_core.Guide(index, max_rollback=LOOK_AHEAD)
-        self.feed([letter])
+        self.feed([prefix_token])
 
     def feed(self, tokens: list[int]) -> bool:
-        accepted: bool = self._guide.accepts_tokens(tokens)
-        for token in tokens if accepted else ():
+        if not self._guide.accepts_tokens(tokens):
+            return False
+        for token in tokens:
             self._guide.advance(token, return_tokens=False)
-        return accepted
+        return True
 
     def rewind(self, count: int) -> None:
         self._guide.rollback_state(count)

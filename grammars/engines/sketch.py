@@ -1,11 +1,11 @@
-"""Loosens a form's grammar until any engine can take it, and writes its parts in the engines' notations.
+"""Loosens a form's grammar until any engine can take it.
 
-A mask only has to allow all that the cursor allows: the cursor refuses whatever else the model picks.
+A mask only has to allow all that the cursor does, which refuses whatever else the model picks.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import deque
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal
@@ -23,7 +23,6 @@ from castwell.grammars.automata.expr import (
     Look,
     Repeat,
     Rules,
-    Seq,
     Text,
     map_parts,
     walk,
@@ -31,14 +30,18 @@ from castwell.grammars.automata.expr import (
 
 SketchKind = Literal["json", "regular", "recursive"]
 
-_MOST_REPEATS = 16
-_MOST_RANGES = 64
-_MOST_INLINED = 100_000
+_MAX_COPIES = 16  # that counted repetitions, one inside another, may unroll into
+_MAX_RANGES = 64
+_MAX_INLINED_PARTS = 100_000
 
 
 @dataclass(frozen=True)
 class Sketch:
-    """In a JSON sketch the longest match of a text or lexeme is always the right one. A regular one has one rule."""
+    """A grammar for the engines.
+
+    In a JSON sketch, the longest match of a text or lexeme is always the right one. A regular
+    sketch has one rule.
+    """
 
     kind: SketchKind
     rules: Rules
@@ -48,38 +51,42 @@ class Sketch:
         if is_json:
             return cls("json", rules)
         used: Rules = {}
-        calls: dict[str, list[str]] = {}
-        names = [ROOT]
-        for name in names:  # grows
+        callees: dict[str, list[str]] = {}
+        pending = deque([ROOT])
+        while pending:
+            name = pending.popleft()
             if name not in used:
-                used[name] = _loosened(rules[name], _MOST_REPEATS)
-                calls[name] = [part.rule for part in walk(used[name]) if isinstance(part, Call)]
-                names += calls[name]
-        try:
-            TopologicalSorter(calls).prepare()
-        except CycleError:
-            return cls("recursive", used)
-        return cls("regular", {ROOT: Lexeme(cls("recursive", used).inlined())})
+                used[name] = _loosen(rules[name], _MAX_COPIES)
+                callees[name] = [part.rule for part in walk(used[name]) if isinstance(part, Call)]
+                pending += callees[name]
+        loosened = cls("recursive", used)
+        if _has_cycle(callees):
+            return loosened
+        return cls("regular", {ROOT: Lexeme(loosened.inlined())})
 
     def size(self) -> int:
-        return sum(
-            len(p.text) if isinstance(p, Text) else 1
-            for body in self.rules.values()
-            for p in walk(body)
-        )
+        """Return the number of parts. Each character of a text is one."""
+        size = 0
+        for body in self.rules.values():
+            for part in walk(body):
+                size += len(part.text) if isinstance(part, Text) else 1
+        return size
 
-    def inlined(self, most_parts: int = _MOST_INLINED) -> Expr:
-        """Return one regular expression, with any text allowed where a rule recurs or too many parts are used."""
-        parts = 0
+    def inlined(self, max_parts: int = _MAX_INLINED_PARTS) -> Expr:
+        """Return one regular expression.
 
-        def inline(expr: Expr, inside: frozenset[str]) -> Expr:
-            nonlocal parts
-            parts += 1
+        It allows any text where a rule recurs, and for every call once `max_parts` are used up.
+        """
+        part_count = 0
+
+        def inline(expr: Expr, callers: frozenset[str]) -> Expr:
+            nonlocal part_count
+            part_count += 1
             if not isinstance(expr, Call):
-                return map_parts(expr, lambda part: inline(part, inside))
-            if expr.rule in inside or parts > most_parts:
+                return map_parts(expr, lambda part: inline(part, callers))
+            if expr.rule in callers or part_count > max_parts:
                 return ANY_TEXT
-            return inline(self.rules[expr.rule], inside | {expr.rule})
+            return inline(self.rules[expr.rule], callers | {expr.rule})
 
         return inline(Call(ROOT), frozenset())
 
@@ -87,68 +94,24 @@ class Sketch:
 ANYTHING = Sketch("regular", {ROOT: Lexeme(ANY_TEXT)})
 
 
-def _loosened(expr: Expr, repeats: int) -> Expr:
+def _has_cycle(callees: dict[str, list[str]]) -> bool:
+    try:
+        TopologicalSorter(callees).prepare()
+    except CycleError:
+        return True
+    return False
+
+
+def _loosen(expr: Expr, max_copies: int) -> Expr:
     """Drop look-arounds, and the counts and long lists of ranges that engines unroll."""
     match expr:
         case Look() | Alt(()) | Chars(()):
             return EMPTY
-        case Chars(ranges) if len(ranges) > _MOST_RANGES:
+        case Chars(ranges) if len(ranges) > _MAX_RANGES:
             return Chars(chars.union(ranges + chars.NON_ASCII))
-        case Repeat(body, least, most) if (count := max(least, most or 0, 1)) <= repeats:
-            return Repeat(_loosened(body, repeats // count), least, most)
-        case Repeat(body, least):
-            return Repeat(_loosened(body, repeats), min(least, 1))
-    return map_parts(expr, lambda part: _loosened(part, repeats))
-
-
-def spell_range(ranges: chars.Ranges) -> str:
-    return (
-        "["
-        + "".join(_escaped(low) + f"-{_escaped(high)}" * (low < high) for low, high in ranges)
-        + "]"
-    )
-
-
-def spell_text(text: str) -> str:
-    return "".join(_escaped(ord(character)) for character in text)
-
-
-def _escaped(code_point: int) -> str:
-    """All three notations read these escapes, so nothing that a caller wrote can become syntax."""
-    if code_point < 0x80 and chr(code_point).isalnum():
-        return chr(code_point)
-    return f"\\u{code_point:04x}" if code_point <= 0xFFFF else f"\\U{code_point:08x}"
-
-
-def spell(expr: Expr, leaf: Callable[[Expr], str | None], joiner: str = " ") -> str:
-    """Write out sequences, choices and repetitions, which the notations share. `leaf` writes the rest."""
-    if (spelled := leaf(expr)) is not None:
-        return spelled
-    match expr:
-        case Seq(parts):
-            return (
-                joiner.join(spell(part, leaf, joiner) for part in parts)
-                if parts
-                else spell(Text(""), leaf)
-            )
-        case Alt(parts):
-            return "(" + "|".join(spell(part, leaf, joiner) for part in parts) + ")"
-        case Repeat(body, least, most):
-            count = {(0, 1): "?", (0, None): "*", (1, None): "+", (1, 1): ""}.get((least, most))
-            return f"({spell(body, leaf, joiner)})" + (
-                f"{{{least},{'' if most is None else most}}}" if count is None else count
-            )
-        case Lexeme(body):
-            return spell(body, leaf, joiner)
-    raise TypeError(f"{expr} cannot be written")
-
-
-def spell_regex(expr: Expr) -> str:
-    def leaf(part: Expr) -> str | None:
-        if isinstance(part, Text):
-            return spell_text(part.text)
-        return (
-            (spell_range(part.ranges) if part.ranges else "") if isinstance(part, Chars) else None
-        )
-
-    return spell(expr, leaf, joiner="")
+        case Repeat(body, min_count, max_count):
+            copies = max(min_count, max_count or 0, 1)
+            if copies <= max_copies:
+                return Repeat(_loosen(body, max_copies // copies), min_count, max_count)
+            return Repeat(_loosen(body, max_copies), min(min_count, 1))
+    return map_parts(expr, lambda part: _loosen(part, max_copies))

@@ -3,16 +3,20 @@
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable
+from typing import cast
 
 from castwell.grammars import limits
 from castwell.grammars.automata import chars
 from castwell.grammars.automata.dfa import DEAD, Dfa
+from castwell.grammars.automata.lengths import ExactLengths
 from castwell.grammars.constraint import TooComplexError
 from castwell.grammars.forms.reader import Reader
 
+_AFTER_ANY_TEXT = b"\xff"  # no UTF-8 has this byte, so it sorts last
+
 
 class Literals(Reader):
-    """The state is the bytes read so far."""
+    """Reads one of a list of texts. The state is the bytes read so far."""
 
     start = b""
     spelled_out = True
@@ -23,32 +27,37 @@ class Literals(Reader):
 
     def step(self, state: bytes, byte: int) -> bytes | None:
         state += bytes((byte,))
-        index = bisect_left(self.texts, state)
-        return state if index < len(self.texts) and self.texts[index].startswith(state) else None
+        first = bisect_left(self.texts, state)
+        if first < len(self.texts) and self.texts[first].startswith(state):
+            return state
+        return None
 
     def ending(self, state: bytes) -> bytes | None:
         if not state:
             return self._shortest
-        first, last = (
-            bisect_left(self.texts, state),
-            bisect_left(self.texts, state + b"\xff"),
-        )  # no UTF-8 has 0xff
-        return min(self.texts[first:last], key=len)[len(state) :]
+        first = bisect_left(self.texts, state)
+        end = bisect_left(self.texts, state + _AFTER_ANY_TEXT)
+        shortest = min(self.texts[first:end], key=len)
+        return shortest[len(state) :]
 
     def is_accepting(self, state: bytes) -> bool:
         return self.texts[bisect_left(self.texts, state)] == state
 
     def must_end(self, state: bytes) -> bool:
-        return self.texts[bisect_left(self.texts, state + b"\xff") - 1] == state
+        last = bisect_left(self.texts, state + _AFTER_ANY_TEXT) - 1
+        return self.texts[last] == state
 
 
-PatternState = tuple[
-    int, int, bytes
-]  # the DFA's state, characters read, and the bytes of an incomplete one
+# The DFA's state, the count of characters read, and the bytes so far of an incomplete character.
+# It is a plain tuple because every byte makes one.
+PatternState = tuple[int, int, bytes]
 
 
 class Pattern(Reader):
-    """Reads what a DFA accepts, within bounds on the number of characters."""
+    """Reads what a DFA accepts, within bounds on the number of characters.
+
+    Characters are in UTF-8, unless a subclass overrides `read` and `spell`.
+    """
 
     start: PatternState = (0, 0, b"")
 
@@ -57,136 +66,135 @@ class Pattern(Reader):
             raise TooComplexError(
                 f"a minimum length of {least:,} is over {limits.SHORTEST_TEXT_BYTES:,}"
             )
-        self.dfa, self.least, self.most = dfa, least, most
-        self._fillers = [self.spell(chars.plainest(ranges)[1]) for ranges in dfa.classes]
-        self._wide_classes = [
-            kind for kind, ranges in enumerate(dfa.classes) if chars.is_wide(ranges)
-        ]
-        # Level k holds the states that can accept after exactly k more characters. The levels come to repeat.
-        self._levels = [
-            frozenset(state for state, distance in enumerate(dfa.distances) if distance == 0)
-        ]
-        self._cycle_start = 0
-        self._last_filler = array("i", [DEAD]), array("i", [0]), b""
-        if least:
-            self._find_levels()
-
-    def _find_levels(self) -> None:
-        sources: list[set[int]] = [set() for _ in self.dfa.moves]
-        for state, row in enumerate(self.dfa.moves):
-            for target in set(row) - {DEAD}:
-                sources[target].add(state)
-        numbers = {self._levels[0]: 0}
-        while len(self._levels) <= self.least + len(sources):
-            level = frozenset[int]().union(*(sources[state] for state in self._levels[-1]))
-            if level in numbers:
-                self._cycle_start = numbers[level]
-                return
-            numbers[level] = len(self._levels)
-            self._levels.append(level)
-
-    def _level(self, length: int) -> frozenset[int]:
-        if length >= len(self._levels):
-            length = self._cycle_start + (length - self._cycle_start) % (
-                len(self._levels) - self._cycle_start
-            )
-        return self._levels[length]
-
-    def _needed(self, state: int, count: int) -> int | None:
-        """Return the fewest further characters with which the text is accepted."""
-        if state == DEAD:
-            return None
-        needed: int | None = self.dfa.distances[state]
-        if (short := self.least - count) > self.dfa.distances[state]:
-            needed = next(
-                (
-                    k
-                    for k in range(short, short + len(self.dfa.moves) + 1)
-                    if state in self._level(k)
-                ),
-                None,
-            )
-        return (
-            needed if needed is None or self.most is None or count + needed <= self.most else None
-        )
+        self.dfa = dfa
+        self.least = least
+        self.most = most
+        self._lengths = ExactLengths(dfa, least)
+        self._class_fillers = []
+        self._free_text_classes = []
+        for class_id, ranges in enumerate(dfa.classes):
+            self._class_fillers.append(self.spell(chars.plainest(ranges).code_point))
+            if chars.has_most_letters(ranges):
+                self._free_text_classes.append(class_id)
+        self._last_filler = (array("i", [DEAD]), array("i", [0]), b"")
 
     def read(self, data: bytes) -> int | chars.Ranges:
+        """Return the code point that `data` spells, or those that it may yet spell."""
         return chars.read_utf8(data)
 
     def spell(self, code_point: int, begun: bytes = b"") -> bytes:
+        """Return all the bytes of a character, in a spelling that starts with `begun`."""
         return chr(code_point).encode()
 
     def step(self, state: PatternState, byte: int) -> PatternState | None:
-        position, count, begun = state
-        begun += bytes((byte,))
-        read = self.read(begun)
-        if isinstance(read, int):
-            position = self.dfa.move(position, read)
-            return None if self._needed(position, count + 1) is None else (position, count + 1, b"")
-        return (
-            None
-            if self._best_character(position, count, read) is None
-            else (position, count, begun)
-        )
-
-    def _best_character(self, position: int, count: int, among: chars.Ranges) -> int | None:
-        options = [
-            (needed, *chars.plainest(possible))
-            for ranges, target in zip(self.dfa.classes, self.dfa.moves[position], strict=False)
-            if (needed := self._needed(target, count + 1)) is not None
-            and (possible := chars.intersect(ranges, among))
-        ]
-        return min(options)[2] if options else None
+        dfa_state, count, partial = state
+        partial += bytes((byte,))
+        decoded = self.read(partial)
+        if isinstance(decoded, int):
+            dfa_state = self.dfa.move(dfa_state, decoded)
+            if self._characters_needed(dfa_state, count + 1) is None:
+                return None
+            return dfa_state, count + 1, b""
+        if self._best_character(dfa_state, count, decoded) is None:
+            return None
+        return dfa_state, count, partial
 
     def ending(self, state: PatternState) -> bytes | None:
-        position, count, begun = state
         if not self.dfa.moves:
             return None
-        pieces = []
-        if begun and not isinstance(among := self.read(begun), int):
-            code_point = self._best_character(position, count, among) or 0
-            pieces.append(self.spell(code_point, begun)[len(begun) :])
-            position, count = self.dfa.move(position, code_point), count + 1
-        if (needed := self._needed(position, count)) is None:
+        dfa_state, count, partial = state
+        rest_of_character = b""
+        if partial:
+            possible = cast(chars.Ranges, self.read(partial))
+            code_point = self._best_character(dfa_state, count, possible) or 0
+            rest_of_character = self.spell(code_point, partial)[len(partial) :]
+            dfa_state = self.dfa.move(dfa_state, code_point)
+            count += 1
+        needed = self._characters_needed(dfa_state, count)
+        if needed is None:
             return None
-        return b"".join(pieces) + self._filler(position, needed)
-
-    def _filler(self, position: int, length: int) -> bytes:
-        """Return the plainest text of `length` characters that is accepted from `position`.
-
-        Successive tokens ask for nearly the same one, so the last is kept, and joined as soon as it is met.
-        """
-        positions, sizes, text = self._last_filler  # by the number of characters left
-        exact = length != self.dfa.distances[position]
-        fresh = []
-        while length and (length >= len(positions) or positions[length] != position):
-            length -= 1
-            kind, target = next(
-                (kind, target)
-                for kind, target in enumerate(self.dfa.moves[position])
-                if target != DEAD
-                and (
-                    target in self._level(length) if exact else self.dfa.distances[target] == length
-                )
-            )
-            fresh.append((position, self._fillers[kind]))
-            position = target
-        text = b"".join(filler for _, filler in fresh) + text[len(text) - sizes[length] :]
-        if fresh:
-            positions, sizes = positions[: length + 1], sizes[: length + 1]
-            for earlier, filler in reversed(fresh):
-                positions.append(earlier)
-                sizes.append(sizes[-1] + len(filler))
-            self._last_filler = positions, sizes, text
-        return text
+        return rest_of_character + self._filler(dfa_state, needed)
 
     def is_accepting(self, state: PatternState) -> bool:
-        position, count, begun = state
-        return not begun and count >= self.least and self.dfa.distances[position] == 0
+        dfa_state, count, partial = state
+        return not partial and count >= self.least and self.dfa.distances[dfa_state] == 0
 
     def must_end(self, state: PatternState) -> bool:
-        return max(self.dfa.moves[state[0]]) == DEAD
+        dfa_state, _, _ = state
+        return max(self.dfa.moves[dfa_state]) == DEAD
 
     def allows_many_tokens(self, state: PatternState) -> bool:
-        row = self.dfa.moves[state[0]]
-        return not state[2] and any(row[kind] != DEAD for kind in self._wide_classes)
+        dfa_state, _, partial = state
+        if partial:
+            return False
+        targets = self.dfa.moves[dfa_state]
+        return any(targets[class_id] != DEAD for class_id in self._free_text_classes)
+
+    def _characters_needed(self, dfa_state: int, count: int) -> int | None:
+        """Return the fewest further characters with which the text is accepted, if it can be."""
+        if dfa_state == DEAD:
+            return None
+        needed = self.dfa.distances[dfa_state]
+        if count + needed < self.least:
+            padded = self._lengths.shortest(dfa_state, self.least - count)
+            if padded is None:
+                return None
+            needed = padded
+        if self.most is not None and count + needed > self.most:
+            return None
+        return needed
+
+    def _best_character(self, dfa_state: int, count: int, possible: chars.Ranges) -> int | None:
+        """Return the plainest of the possible characters after which the text ends soonest."""
+        options = []
+        for ranges, target in zip(self.dfa.classes, self.dfa.moves[dfa_state], strict=False):
+            needed = self._characters_needed(target, count + 1)
+            if needed is None:
+                continue
+            allowed = chars.intersect(ranges, possible)
+            if allowed:
+                options.append((needed, chars.plainest(allowed)))
+        if not options:
+            return None
+        _, plainest = min(options)
+        return plainest.code_point
+
+    def _filler(self, dfa_state: int, length: int) -> bytes:
+        """Return the plainest text of `length` characters that is accepted from `dfa_state`.
+
+        Successive tokens ask for nearly the same text. So the last one is kept, with the state and
+        the bytes left at each count of characters left, and is joined as soon as its path is met.
+        """
+        states, sizes, last_text = self._last_filler
+        is_padded = length != self.dfa.distances[dfa_state]
+        new_steps = []
+        while length and (length >= len(states) or states[length] != dfa_state):
+            length -= 1
+            class_id, target = self._plainest_move(dfa_state, length, is_padded)
+            new_steps.append((dfa_state, self._class_fillers[class_id]))
+            dfa_state = target
+        shared_text = last_text[len(last_text) - sizes[length] :]
+        if not new_steps:
+            return shared_text
+
+        text = b"".join([character for _, character in new_steps]) + shared_text
+        states = states[: length + 1]
+        sizes = sizes[: length + 1]
+        for source, character in reversed(new_steps):
+            states.append(source)
+            sizes.append(sizes[-1] + len(character))
+        self._last_filler = (states, sizes, text)
+        return text
+
+    def _plainest_move(self, dfa_state: int, length: int, is_padded: bool) -> tuple[int, int]:
+        """Return the first class, and its target, that leaves `length` characters to write."""
+        for class_id, target in enumerate(self.dfa.moves[dfa_state]):
+            if target == DEAD:
+                continue
+            if is_padded:
+                fits = target in self._lengths.states(length)
+            else:
+                fits = self.dfa.distances[target] == length
+            if fits:
+                return class_id, target
+        raise AssertionError("no text of this length is accepted")

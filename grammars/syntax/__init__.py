@@ -1,1 +1,1 @@
-"""Parsers from the notations that callers write to `grammars.expr`."""
+"""Parsers from the notations that callers write to the expressions of `automata.expr`."""

@@ -1,4 +1,4 @@
-"""GBNF: the `root ::= ...` dialect of EBNF."""
+"""Parses GBNF, the `root ::= ...` dialect of EBNF, by recursive descent."""
 
 import re
 from typing import NoReturn
@@ -20,139 +20,176 @@ from castwell.grammars.automata.expr import (
 )
 from castwell.grammars.constraint import ConstraintError, TooComplexError
 
-_BLANK = re.compile(r"(?:\s|#[^\n]*)*+")
+_BLANKS_AND_COMMENTS = re.compile(r"(?:\s|#[^\n]*)*+")
 _NAME = re.compile(r"[\w-]+")
-_HEAD = re.compile(r"([\w-]++)\s*::=")
-_COUNT = re.compile(r"[*+?]|\{\s*(\d{0,9})\s*(,?)\s*(\d{0,9})\s*\}")
-_CHARACTER = re.compile(
-    r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|([^xuU]))|([^\\])"
-)
-_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "v": "\v", "b": "\b", "a": "\a", "0": "\0"}
+_RULE_HEAD = re.compile(r"(?P<name>[\w-]++)\s*::=")
+_QUANTIFIER = re.compile(r"[*+?]|\{\s*(?P<min>\d{0,9})\s*(?P<comma>,?)\s*(?P<max>\d{0,9})\s*\}")
+_ESCAPE = re.compile(r"\\(?:(?P<number>x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})|[^xuU])")
+
+_QUANTIFIER_BOUNDS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "v": "\v", "b": "\b", "a": "\a", "0": "\0"}
 
 
 def looks_like_gbnf(source: str) -> bool:
-    return _Parser(source).peek(_HEAD) is not None
+    return _Parser(source).peek_match(_RULE_HEAD) is not None
 
 
 def parse_gbnf(source: str) -> Grammar:
-    rules = _Parser(source).rules()
+    rules = _Parser(source).parse_rules()
     return Grammar(rules, sketch=rules)
 
 
 class _Parser:
     def __init__(self, source: str) -> None:
         self._source = source
-        self._at = 0
-        self._first_use: dict[str, int] = {}
+        self._offset = 0
+        self._first_calls: dict[str, int] = {}  # the offset at which each rule is first called
 
-    def rules(self) -> Rules:
+    def parse_rules(self) -> Rules:
         rules: Rules = {}
-        while self._next():
-            head = self.peek(_HEAD) or self._fail("expected a rule, as in `name ::= ...`")
-            if head[1] in rules:
-                self._fail(f"rule `{head[1]}` is defined twice")
-            self._at = head.end()
-            rules[head[1]] = self._alternatives(depth=0)
-            self._at += self._next() == ";"
-        for name, position in self._first_use.items():
+        while self._peek():
+            head = self.peek_match(_RULE_HEAD)
+            if head is None:
+                self._fail("expected a rule, as in `name ::= ...`", self._offset)
+            name = head["name"]
+            if name in rules:
+                self._fail(f"rule `{name}` is defined twice", self._offset)
+            self._offset = head.end()
+            rules[name] = self._parse_alternatives(depth=0)
+            self._take(";")
+        for name, offset in self._first_calls.items():
             if name not in rules:
-                self._fail(f"rule `{name}` is not defined", position)
+                self._fail(f"rule `{name}` is not defined", offset)
         if ROOT not in rules:
             self._fail("there is no rule named `root`", 0)
         return rules
 
-    def peek(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        self._next()
-        return pattern.match(self._source, self._at)
-
-    def _next(self) -> str:
-        """Pass blanks and comments, and return the character after them."""
-        if blank := _BLANK.match(self._source, self._at):
-            self._at = blank.end()
-        return self._source[self._at : self._at + 1]
-
-    def _fail(self, cause: str, position: int | None = None) -> NoReturn:
-        *earlier_lines, line = self._source[: self._at if position is None else position].split(
-            "\n"
-        )
-        raise ConstraintError(
-            f"invalid grammar at line {len(earlier_lines) + 1}, column {len(line) + 1}: {cause}"
-        )
-
-    def _alternatives(self, depth: int) -> Expr:
+    def _parse_alternatives(self, depth: int) -> Expr:
+        """Parse up to the end of the rule or group, and pass any blanks before that."""
         if depth > limits.NESTING:
             raise TooComplexError(
                 f"the grammar's groups are nested more than {limits.NESTING} deep"
             )
-        options: list[list[Expr]] = [[]]
-        while self._next() not in ("", ")", ";") and not self.peek(_HEAD):
-            if self._next() == "|":
-                self._at += 1
-                options.append([])
+        alternatives: list[list[Expr]] = [[]]
+        while self._peek() not in ("", ")", ";") and not self.peek_match(_RULE_HEAD):
+            if self._take("|"):
+                alternatives.append([])
             else:
-                options[-1].append(self._repeated(self._atom(depth)))
-        return alt(*(seq(*parts) for parts in options))
+                atom = self._parse_atom(depth)
+                alternatives[-1].append(self._parse_quantifiers(atom))
+        return alt(*(seq(*parts) for parts in alternatives))
 
-    def _repeated(self, body: Expr) -> Expr:
-        while count := self.peek(_COUNT):
-            if count[0] in "*+?":
-                body = Repeat(body, int(count[0] == "+"), 1 if count[0] == "?" else None)
-            else:
-                least = int(count[1] or 0)
-                most = int(count[3]) if count[3] else None if count[2] else least
-                if most is not None and most < least:
-                    self._fail("the repetition's maximum is below its minimum")
-                body = Repeat(body, least, most)
-            self._at = count.end()
+    def _parse_quantifiers(self, body: Expr) -> Expr:
+        while quantifier := self.peek_match(_QUANTIFIER):
+            min_count, max_count = _bounds(quantifier)
+            if max_count is not None and max_count < min_count:
+                self._fail("the repetition's maximum is below its minimum", self._offset)
+            body = Repeat(body, min_count, max_count)
+            self._offset = quantifier.end()
         return body
 
-    def _atom(self, depth: int) -> Expr:
-        if name := self.peek(_NAME):
-            self._first_use.setdefault(name[0], self._at)
-            self._at = name.end()
-            return Call(name[0])
-        opener, start = self._next(), self._at
-        self._at += 1
+    def _parse_atom(self, depth: int) -> Expr:
+        name = self.peek_match(_NAME)
+        start = self._offset
+        if name:
+            self._first_calls.setdefault(name.group(), start)
+            self._offset = name.end()
+            return Call(name.group())
+        opener = self._source[start]
+        self._offset += 1
         if opener == ".":
             return ANY_CHAR
         if opener == "[":
-            return self._set(start)
-        if opener in "\"'":
-            text = []
-            while not self._take(opener):
-                text.append(self._character(start))
-            return Text("".join(text))
+            return self._parse_set(start)
+        if opener in ('"', "'"):
+            return self._parse_text(opener, start)
         if opener != "(":
             self._fail(f"unexpected `{opener}`", start)
-        group = self._alternatives(depth + 1)
-        return group if self._take(")") else self._fail("this `(` is never closed", start)
+        group = self._parse_alternatives(depth + 1)
+        if not self._take(")"):
+            self._fail("this `(` is never closed", start)
+        return group
 
-    def _set(self, start: int) -> Chars:
-        negated = self._take("^")
-        spans = []
+    def _parse_text(self, quote: str, start: int) -> Text:
+        characters = []
+        while not self._take(quote):
+            characters.append(self._parse_character(start))
+        return Text("".join(characters))
+
+    def _parse_set(self, start: int) -> Chars:
+        is_negated = self._take("^")
+        members = []
         while not self._take("]"):
-            low = high = self._character(start)
-            if not self._source.startswith("-]", self._at) and self._take("-"):
-                high = self._character(start)
+            low = high = self._parse_character(start)
+            is_last_dash = self._source.startswith("-]", self._offset)
+            if not is_last_dash and self._take("-"):
+                high = self._parse_character(start)
             if high < low:
                 self._fail(f"the range {low}-{high} is backwards", start)
-            spans.append((ord(low), ord(high)))
-        listed = chars.intersect(chars.union(spans), chars.EVERY)
-        return Chars(chars.invert(listed) if negated else listed)
+            members.append((ord(low), ord(high)))
+        ranges = chars.intersect(chars.union(members), chars.EVERY)
+        if is_negated:
+            return Chars(chars.invert(ranges))
+        return Chars(ranges)
+
+    def _parse_character(self, start: int) -> str:
+        """Parse one character of the text or set that opens at `start`."""
+        if self._offset >= len(self._source):
+            self._fail(f"this `{self._source[start]}` is never closed", start)
+        character = self._source[self._offset]
+        if character == "\\":
+            return self._parse_escape()
+        self._offset += 1
+        return character
+
+    def _parse_escape(self) -> str:
+        start = self._offset
+        escape = _ESCAPE.match(self._source, start)
+        if escape is None:
+            self._fail("incomplete escape", start)
+        self._offset = escape.end()
+        spelling = escape.group()
+        if escape["number"]:
+            code_point = int(spelling[2:], 16)
+            if not chars.contains(chars.EVERY, code_point):
+                self._fail(f"{spelling} is not a character", start)
+            return chr(code_point)
+        character = spelling[1]
+        if character.isalnum() and character not in _ESCAPED:
+            self._fail(f"unknown escape {spelling}", start)
+        return _ESCAPED.get(character, character)
+
+    def peek_match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Pass blanks and comments, and match `pattern` after them without taking it."""
+        self._peek()
+        return pattern.match(self._source, self._offset)
+
+    def _peek(self) -> str:
+        """Pass blanks and comments, and return the character after them, if there is one."""
+        blanks = _BLANKS_AND_COMMENTS.match(self._source, self._offset)
+        if blanks:
+            self._offset = blanks.end()
+        return self._source[self._offset : self._offset + 1]
 
     def _take(self, character: str) -> bool:
-        found = self._source.startswith(character, self._at)
-        self._at += found
-        return found
+        """Pass `character` if it is the very next one."""
+        if not self._source.startswith(character, self._offset):
+            return False
+        self._offset += 1
+        return True
 
-    def _character(self, opened_at: int) -> str:
-        if self._at >= len(self._source):
-            self._fail(f"this `{self._source[opened_at]}` is never closed", opened_at)
-        match = _CHARACTER.match(self._source, self._at) or self._fail("incomplete escape")
-        if digits := match[1] or match[2] or match[3]:
-            if not chars.intersect(((int(digits, 16),) * 2,), chars.EVERY):
-                self._fail(f"{match[0]} is not a character")
-        elif match[4] and match[4].isalnum() and match[4] not in _ESCAPES:
-            self._fail(f"unknown escape {match[0]}")
-        self._at = match.end()
-        return chr(int(digits, 16)) if digits else match[5] or _ESCAPES.get(match[4], match[4])
+    def _fail(self, cause: str, offset: int) -> NoReturn:
+        lines = self._source[:offset].split("\n")
+        column = len(lines[-1]) + 1
+        raise ConstraintError(f"invalid grammar at line {len(lines)}, column {column}: {cause}")
+
+
+def _bounds(quantifier: re.Match[str]) -> tuple[int, int | None]:
+    if quantifier.group() in _QUANTIFIER_BOUNDS:
+        return _QUANTIFIER_BOUNDS[quantifier.group()]
+    min_count = int(quantifier["min"] or 0)
+    if quantifier["max"]:
+        return min_count, int(quantifier["max"])
+    if quantifier["comma"]:
+        return min_count, None
+    return min_count, min_count

@@ -1,6 +1,7 @@
-"""Lark grammars, read by Lark itself."""
+"""Lark grammars, read by Lark itself and rewritten so that terminals match as they do there."""
 
 from pathlib import PurePath
+from typing import NamedTuple
 
 from lark.exceptions import LarkError
 from lark.lexer import PatternStr, TerminalDef
@@ -20,135 +21,173 @@ from castwell.grammars.automata.expr import (
 )
 from castwell.grammars.constraint import ConstraintError, UnsatisfiableError, never_ending
 from castwell.grammars.syntax.regex import parse_python_regex, parse_regex
-from castwell.grammars.syntax.terminals.contexts import in_context
-from castwell.grammars.syntax.terminals.productions import Body, Productions, deriving
+from castwell.grammars.syntax.terminals.contexts import context_free_rules
+from castwell.grammars.syntax.terminals.productions import Body, Productions, derivable_from
 from castwell.grammars.syntax.terminals.scanner import Scanner, scan_pattern, scan_text
 
-_Terminals = dict[str, TerminalDef]
-
+_START = "start"
+_GAP = "%ignore"  # the rule for any run of ignored terminals; no caller can give a rule this name
 _LIBRARIES = ("common", "unicode")
-_GAP = "%ignore"  # a name that no caller can give a rule
+_MAX_LISTED_TERMINALS = 10
+
+
+class _LarkGrammar(NamedTuple):
+    """A grammar as Lark compiles it, with groups, repetitions and imports written out."""
+
+    productions: Productions
+    terminals: dict[str, TerminalDef]
+    ignored: list[str]
+
+    def with_gaps(self, body: Body) -> Body:
+        """Allow ignored text before each terminal."""
+        symbols = []
+        for symbol in body:
+            if symbol in self.terminals:
+                symbols.append(_GAP)
+            symbols.append(symbol)
+        return tuple(symbols)
 
 
 def parse_lark(source: str) -> Grammar:
+    grammar = _load(source)
+    return Grammar(_exact_rules(grammar), _sketch_rules(grammar))
+
+
+def _load(source: str) -> _LarkGrammar:
     try:
-        grammar, _ = load_grammar(source, "<grammar>", [_import_library], False)
-        definitions, expansions, ignored = grammar.compile(["start"], set())
+        loaded, _ = load_grammar(
+            source, "<grammar>", import_paths=[_import_library], global_keep_all_tokens=False
+        )
+        definitions, rules, ignored = loaded.compile([_START], set())
     except LarkError as error:
         raise ConstraintError(f"invalid Lark grammar: {error}".strip()) from None
 
     terminals = {str(terminal.name): terminal for terminal in definitions}
     productions: Productions = {}
-    for rule in expansions:
+    for rule in rules:
         for symbol in rule.expansion:
-            if symbol.is_term and symbol.name not in terminals:
-                raise _no_pattern(symbol.name)
+            if symbol.is_term:
+                _check_has_pattern(symbol.name, terminals)
         body = tuple(str(symbol.name) for symbol in rule.expansion)
         productions.setdefault(str(rule.origin.name), []).append(body)
-    if "start" not in productions:
+    if _START not in productions:
         raise ConstraintError("invalid Lark grammar: there is no rule named `start`")
     for name in ignored:
-        if name not in terminals:
-            raise _no_pattern(name)
-    rules = _rules(productions, terminals, ignored)
-    return Grammar(rules, _sketch(productions, terminals, ignored))
-
-
-def _no_pattern(name: str) -> ConstraintError:
-    return ConstraintError(f"invalid Lark grammar: terminal {name} has no pattern")
-
-
-def _rules(productions: Productions, terminals: _Terminals, ignored: list[str]) -> Rules:
-    used = {symbol for bodies in productions.values() for body in bodies for symbol in body}
-    scanners = {}
-    labels = {}
-    for name, terminal in terminals.items():
-        if name in used:
-            scanners[name] = _scanner(terminal, ignored=False)
-            labels[name] = terminal.user_repr()
-        if name in ignored:
-            scanners[_as_ignored(name)] = _scanner(terminal, ignored=True)
-            labels[_as_ignored(name)] = _as_ignored(terminal.user_repr())
-    if ignored:
-        spaced: Productions = {}
-        for name, bodies in productions.items():
-            spaced[name] = [_with_gaps(body, terminals) for body in bodies]
-        spaced[_GAP] = [(), *((_GAP, _as_ignored(name)) for name in ignored)]
-        rules = in_context(spaced, scanners, ("start", _GAP))
-    else:
-        rules = in_context(productions, scanners, ("start",))
-    if rules is None:
-        raise UnsatisfiableError(_why_no_text(productions, scanners, labels))
-    return rules
-
-
-def _as_ignored(name: str) -> str:
-    return f"{_GAP} {name}"
-
-
-def _why_no_text(
-    productions: Productions,
-    scanners: dict[str, Scanner],
-    labels: dict[str, str],
-) -> str:
-    ending = deriving(productions, {name for name in scanners if scanners[name].has_tokens})
-    if "start" not in ending:
-        endless = [name for name in [*productions, *scanners] if name not in ending]
-        return never_ending([labels.get(name, name) for name in endless])
-    suspects = [f"`{labels[name]}`" for name in scanners if scanners[name].sees_neighbours]
-    listed = ", ".join(suspects[:10])
-    return f"no text matches the grammar, given what may stand next to {listed}"
-
-
-def _sketch(productions: Productions, terminals: _Terminals, ignored: list[str]) -> Rules:
-    """Return the grammar in which a terminal is any text that its pattern matches."""
-    # The prefix keeps a caller's names apart from ours.
-    gap = [Repeat(alt(*(Call(f":{name}") for name in ignored)))] if ignored else []
-
-    def spelled(body: Body) -> Expr:
-        parts: list[Expr] = []
-        for symbol in _with_gaps(body, terminals):
-            parts += gap if symbol == _GAP else [Call(f":{symbol}")]
-        return seq(*parts)
-
-    rules = {ROOT: spelled(("start", _GAP))}
-    for name, terminal in terminals.items():
-        rules[f":{name}"] = _literal(terminal) or Lexeme(parse_regex(terminal.pattern.to_regexp()))
-    for name, bodies in productions.items():
-        rules[f":{name}"] = alt(*map(spelled, bodies))
-    return rules
-
-
-def _with_gaps(body: Body, terminals: _Terminals) -> Body:
-    symbols = []
-    for symbol in body:
-        if symbol in terminals:
-            symbols.append(_GAP)
-        symbols.append(symbol)
-    return tuple(symbols)
-
-
-def _literal(terminal: TerminalDef) -> Text | None:
-    if isinstance(terminal.pattern, PatternStr) and not terminal.pattern.flags:
-        return Text(terminal.pattern.value)
-    return None
-
-
-def _scanner(terminal: TerminalDef, ignored: bool) -> Scanner:
-    if literal := _literal(terminal):
-        return scan_text(literal.text)
-    pattern = terminal.pattern.to_regexp()
-    try:
-        return scan_pattern(parse_python_regex(pattern), parse_regex(pattern), ignored)
-    except ConstraintError as error:
-        raise ConstraintError(f"in terminal {terminal.user_repr()}: {error}") from None
+        _check_has_pattern(name, terminals)
+    return _LarkGrammar(productions, terminals, ignored)
 
 
 def _import_library(base_path: object, path: str) -> tuple[object, str]:
     """Lark would otherwise look for the import among the server's files."""
     name = ".".join(PurePath(path).with_suffix("").parts)
     if name not in _LIBRARIES:
-        raise ConstraintError(
-            f"invalid Lark grammar: cannot import `{name}`, only {' and '.join(_LIBRARIES)}"
-        )
+        allowed = " and ".join(_LIBRARIES)
+        raise ConstraintError(f"invalid Lark grammar: cannot import `{name}`, only {allowed}")
     return stdlib_loader(None, path)
+
+
+def _check_has_pattern(name: str, terminals: dict[str, TerminalDef]) -> None:
+    if name not in terminals:  # as after `%declare`
+        raise ConstraintError(f"invalid Lark grammar: terminal {name} has no pattern")
+
+
+def _exact_rules(grammar: _LarkGrammar) -> Rules:
+    """Return the rules that the cursor follows."""
+    scanners, labels = _scanners(grammar)
+    if grammar.ignored:
+        rules = context_free_rules(_productions_with_gaps(grammar), scanners, (_START, _GAP))
+    else:
+        rules = context_free_rules(grammar.productions, scanners, (_START,))
+    if rules is None:
+        raise UnsatisfiableError(_why_no_text(grammar.productions, scanners, labels))
+    return rules
+
+
+def _scanners(grammar: _LarkGrammar) -> tuple[dict[str, Scanner], dict[str, str]]:
+    """Return each terminal's scanner, and what an error message calls it.
+
+    A terminal matches differently where it is ignored, so there it has a name and scanner apart.
+    """
+    used: set[str] = set()
+    for bodies in grammar.productions.values():
+        used.update(*bodies)
+    scanners = {}
+    labels = {}
+    for name, terminal in grammar.terminals.items():
+        if name in used:
+            scanners[name] = _scanner(terminal, is_ignored=False)
+            labels[name] = terminal.user_repr()
+        if name in grammar.ignored:
+            scanners[_as_ignored(name)] = _scanner(terminal, is_ignored=True)
+            labels[_as_ignored(name)] = _as_ignored(terminal.user_repr())
+    return scanners, labels
+
+
+def _scanner(terminal: TerminalDef, is_ignored: bool) -> Scanner:
+    if _is_literal(terminal):
+        return scan_text(terminal.pattern.value)
+    pattern = terminal.pattern.to_regexp()
+    try:
+        return scan_pattern(parse_python_regex(pattern), parse_regex(pattern), is_ignored)
+    except ConstraintError as error:
+        raise ConstraintError(f"in terminal {terminal.user_repr()}: {error}") from None
+
+
+def _is_literal(terminal: TerminalDef) -> bool:
+    return isinstance(terminal.pattern, PatternStr) and not terminal.pattern.flags
+
+
+def _as_ignored(name: str) -> str:
+    return f"{_GAP} {name}"
+
+
+def _productions_with_gaps(grammar: _LarkGrammar) -> Productions:
+    productions: Productions = {}
+    for name, bodies in grammar.productions.items():
+        productions[name] = [grammar.with_gaps(body) for body in bodies]
+    productions[_GAP] = [()]
+    for name in grammar.ignored:
+        productions[_GAP].append((_GAP, _as_ignored(name)))
+    return productions
+
+
+def _why_no_text(
+    productions: Productions, scanners: dict[str, Scanner], labels: dict[str, str]
+) -> str:
+    matchable = {name for name, scanner in scanners.items() if scanner.has_tokens}
+    finite = derivable_from(matchable, productions)
+    if _START not in finite:
+        endless = [name for name in [*productions, *scanners] if name not in finite]
+        return never_ending([labels.get(name, name) for name in endless])
+    suspects = [name for name, scanner in scanners.items() if scanner.sees_neighbours]
+    listed = ", ".join(f"`{labels[name]}`" for name in suspects[:_MAX_LISTED_TERMINALS])
+    return f"no text matches the grammar, given what may stand next to {listed}"
+
+
+def _sketch_rules(grammar: _LarkGrammar) -> Rules:
+    """Return the looser grammar in which a terminal is any text that its pattern matches."""
+    gap = Repeat(alt(*(Call(_sketch_name(name)) for name in grammar.ignored)))
+
+    def sketch_body(body: Body) -> Expr:
+        parts: list[Expr] = []
+        for symbol in grammar.with_gaps(body):
+            if symbol != _GAP:
+                parts.append(Call(_sketch_name(symbol)))
+            elif grammar.ignored:
+                parts.append(gap)
+        return seq(*parts)
+
+    rules = {ROOT: sketch_body((_START, _GAP))}
+    for name, terminal in grammar.terminals.items():
+        if _is_literal(terminal):
+            rules[_sketch_name(name)] = Text(terminal.pattern.value)
+        else:
+            rules[_sketch_name(name)] = Lexeme(parse_regex(terminal.pattern.to_regexp()))
+    for name, bodies in grammar.productions.items():
+        rules[_sketch_name(name)] = alt(*map(sketch_body, bodies))
+    return rules
+
+
+def _sketch_name(symbol: str) -> str:
+    """The prefix keeps a caller's names apart from ours."""
+    return f":{symbol}"

@@ -1,20 +1,21 @@
-"""Regexes, read by Python's own parser.
+"""Regexes, read by Python's own parser and translated from its tree.
 
-Python's `re`, the `regex` package and ECMA-262 disagree on classes such as `\\w`. Each is therefore read as the
-characters that all of them accept or, where a match counts against the text, as those that any of them accepts.
+Python's `re`, the `regex` package and ECMA-262 disagree on classes such as `\\w`. Each is therefore
+read as the characters that all of them accept. Where a match counts against the text, as in
+`[^\\w]` or `(?!\\w)`, it is read as the characters that any of them accepts.
 """
+
+from __future__ import annotations
 
 import re
 import warnings
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
 from re import _parser
 from typing import Any
 
-import regex
-
 from castwell.grammars.automata import chars
 from castwell.grammars.automata.expr import (
+    ANY_CHAR,
     END,
     START,
     Alt,
@@ -27,190 +28,103 @@ from castwell.grammars.automata.expr import (
     seq,
 )
 from castwell.grammars.constraint import ConstraintError
+from castwell.grammars.syntax import regex_classes
+from castwell.grammars.syntax.regex_spelling import respell_for_python
 
-_AGREED = {"DIGIT": r"[0-9]", "WORD": r"[0-9A-Za-z_]", "SPACE": r"[ \t-\r]"}
-_DISPUTED = {"DIGIT": r"\d", "WORD": r"[\w\p{N}]", "SPACE": r"[\s\x1c-\x1f\ufeff]"}
-_PYTHON = {"DIGIT": r"\d", "WORD": r"\w", "SPACE": r"\s"}
+# The parser's tree is a list of operations, each with an argument whose type depends on it.
+_Tree = Any
+_Member = tuple[str, Any]  # of a set: LITERAL, RANGE or CATEGORY, and its argument
+
 _NEWLINE = Chars(chars.of("\n"))
+_NOT_NEWLINE = Chars(chars.invert(_NEWLINE.ranges))
+_NOT_ECMA_LINE_END = Chars(chars.invert(chars.of("\n\r\u2028\u2029")))
+_IN_NONEMPTY_TEXT = alt(Look(ANY_CHAR, is_behind=True), Look(ANY_CHAR))
 _UNSUPPORTED = {
     "GROUPREF": "a back-reference",
     "GROUPREF_EXISTS": "a conditional group",
     "ATOMIC_GROUP": "an atomic group",
     "POSSESSIVE_REPEAT": "a possessive quantifier",
 }
-_PIECE = re.compile(
-    r"\\[pP](?:\{[^}]*\}|[A-Z])|\\u\{[0-9a-fA-F]+\}|\\c[A-Za-z]|\\.|\(\?<(?![=!])|\[\^?\]?|.", re.S
-)
 
 
 def parse_regex(pattern: str, *, ecma: bool = False, surely: bool = True) -> Expr:
-    """Return what surely matches `pattern` in every dialect or, if not `surely`, what may match in some."""
-    tree = _parse(pattern, ecma)
-    return _Dialect(ecma, surely, tree.state.flags).sequence(tree)
+    """Return what matches `pattern` in every dialect or, if not `surely`, in at least one."""
+    tree = _parse_tree(pattern, ecma)
+    translator = _Translator(is_ecma=ecma, in_every_dialect=surely, flags=tree.state.flags)
+    return translator.translate(tree)
 
 
 def parse_python_regex(pattern: str) -> Expr:
     """Return what `re` makes of `pattern`, to the last character."""
-    tree = _parse(pattern, ecma=False)
-    return _Python(ecma=False, surely=True, flags=tree.state.flags).sequence(tree)
+    tree = _parse_tree(pattern, is_ecma=False)
+    translator = _PythonTranslator(is_ecma=False, in_every_dialect=True, flags=tree.state.flags)
+    return translator.translate(tree)
 
 
-def _parse(pattern: str, ecma: bool) -> Any:
-    spelled, origins = _in_python_spelling(pattern, ecma)
+def _parse_tree(pattern: str, is_ecma: bool) -> _Tree:
+    respelled, origins = respell_for_python(pattern, is_ecma)
     try:
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # about sets that a later Python may read differently
-            return _parser.parse(spelled)
+        # The warnings are about sets that a later Python may read differently.
+        with warnings.catch_warnings(action="ignore"):
+            return _parser.parse(respelled)
     except re.error as error:
-        position = origins[min(error.pos or 0, len(origins) - 1)]
-        raise ConstraintError(f"invalid regex at position {position}: {error.msg}") from None
+        offset = min(error.pos or 0, len(respelled))
+        raise ConstraintError(f"invalid regex at position {origins[offset]}: {error.msg}") from None
     except (OverflowError, ValueError) as error:
         raise ConstraintError(f"invalid regex: {error}") from None
 
 
-def _in_python_spelling(pattern: str, ecma: bool) -> tuple[str, list[int]]:
-    """Respell what `re` lacks. Also return, for each new position, the position that the caller typed."""
-    pieces: list[str] = []
-    origins: list[int] = []
-    in_set = False
-    for match in _PIECE.finditer(pattern):
-        piece = match[0]
-        if piece[0] == "[" and not in_set:
-            in_set = not (ecma and piece[-1] == "]")
-            piece = (
-                piece
-                if in_set
-                else {"[]": r"[^\x00-\U0010ffff]", "[^]": r"[\x00-\U0010ffff]"}[piece]
-            )
-        elif piece[0] != "\\" and piece[-1] == "]":
-            in_set = False
-        elif piece == "(?<" and not in_set:
-            piece = "(?P<"
-        elif piece[:2] in (r"\p", r"\P") and len(piece) > 2:
-            try:
-                piece = _spell(_matching(piece)) if in_set else f"[{_spell(_matching(piece))}]"
-            except regex.error:
-                raise ConstraintError(
-                    f"invalid regex at position {match.start()}: unknown property {piece}"
-                ) from None
-        elif piece.startswith(r"\u{"):
-            piece = rf"\U{piece[3:-1]:0>8}"
-        elif piece.startswith(r"\c") and len(piece) > 2:
-            piece = rf"\x{ord(piece[2]) % 32:02x}"
-        elif piece == r"\z":
-            piece = r"\Z"
-        pieces.append(piece)
-        origins += [match.start()] * len(piece)
-    return "".join(pieces), [*origins, len(pattern)]
-
-
-def _spell(ranges: chars.Ranges) -> str:
-    return "".join(rf"\U{low:08x}-\U{high:08x}" for low, high in ranges)
-
-
-@cache
-def _all_characters() -> str:
-    return "".join(map(chr, range(chars.LAST + 1)))
-
-
-@lru_cache(maxsize=256)
-def _matching(character_class: str, last: int = chars.LAST) -> chars.Ranges:
-    alphabet = _all_characters() if last == chars.LAST else "".join(map(chr, range(last + 1)))
-    return tuple(
-        (run.start(), run.end() - 1) for run in regex.finditer(f"{character_class}+", alphabet)
-    )
-
-
-@cache
-def _matching_in_python(name: str, ascii_only: bool) -> chars.Ranges:
-    runs = re.finditer(f"{_PYTHON[name]}+", _all_characters(), re.A if ascii_only else 0)
-    return tuple((run.start(), run.end() - 1) for run in runs)
-
-
-@cache
-def _cased_characters() -> str:
-    return "".join(regex.findall(r"\p{Changes_When_Casemapped}", _all_characters()))
-
-
-@lru_cache(maxsize=1024)
-def _in_any_case(ranges: chars.Ranges, surely: bool, ascii_only: bool) -> chars.Ranges:
-    if not ranges:
-        return ranges
-    pattern = f"(?i{'a' * ascii_only})[{_spell(ranges)}]"
-    found, also_found = (
-        set(re.findall(pattern, _cased_characters())),
-        set(regex.findall(pattern, _cased_characters())),
-    )
-    # Such twins as the Kelvin sign for "k" are not what anyone means by ignoring case.
-    plain = {twin for twin in found & also_found if twin.swapcase().swapcase() == twin}
-    return chars.union(ranges + chars.of(plain if surely else found | also_found))
-
-
-@cache
-def _uncased() -> chars.Ranges:
-    return chars.invert(chars.of(_cased_characters()))
-
-
-@lru_cache(maxsize=1024)
-def _cased_matches_in_python(character_class: str, flags: int) -> chars.Ranges:
-    return chars.of(re.findall(character_class, _cased_characters(), flags))
-
-
-@lru_cache(maxsize=1024)
-def _without_cased(ranges: chars.Ranges) -> chars.Ranges:
-    return chars.intersect(ranges, _uncased())
-
-
 @dataclass(frozen=True)
-class _Dialect:
-    ecma: bool
-    surely: bool
+class _Translator:
+    is_ecma: bool
+    in_every_dialect: bool  # whether to give what matches in all dialects, or in at least one
     flags: int
 
     @property
-    def opposite(self) -> "_Dialect":
-        return replace(self, surely=not self.surely)
+    def opposite(self) -> _Translator:
+        """The translator for what is negated."""
+        return replace(self, in_every_dialect=not self.in_every_dialect)
 
-    def sequence(self, tree: Any) -> Expr:
-        return seq(*(self._item(operation.name, argument) for operation, argument in tree))
+    @property
+    def _has_ecma_lines(self) -> bool:
+        """In ECMA-262, `.` and `$` match less than in the others."""
+        return self.is_ecma and self.in_every_dialect
 
-    def _item(self, operation: str, argument: Any) -> Expr:
+    def translate(self, tree: _Tree) -> Expr:
+        parts = [self._operation(operation.name, argument) for operation, argument in tree]
+        return seq(*parts)
+
+    def _operation(self, operation: str, argument: Any) -> Expr:
         match operation:
-            case "LITERAL" | "NOT_LITERAL":
-                return self._set([("LITERAL", argument)], negated=operation == "NOT_LITERAL")
+            case "LITERAL":
+                return Chars(self._set([("LITERAL", argument)]))
+            case "NOT_LITERAL":
+                return Chars(self._negated_set([("LITERAL", argument)]))
             case "IN":
-                members = [(member.name, value) for member, value in argument]
-                negated = members[0][0] == "NEGATE"
-                return self._set(members[negated:], negated)
+                members = [(kind.name, value) for kind, value in argument]
+                if members[0] == ("NEGATE", None):
+                    return Chars(self._negated_set(members[1:]))
+                return Chars(self._set(members))
             case "ANY":
-                line_ends = (
-                    ""
-                    if self.flags & re.S
-                    else "\n\r\u2028\u2029"
-                    if self.ecma and self.surely
-                    else "\n"
-                )
-                return Chars(chars.invert(chars.of(line_ends)))
+                return self._dot()
             case "BRANCH":
-                return alt(*map(self.sequence, argument[1]))
+                _, branches = argument
+                return alt(*map(self.translate, branches))
             case "SUBPATTERN":
                 _, flags_on, flags_off, body = argument
-                if flags_on & re.U:
-                    flags_off |= re.A
-                return replace(self, flags=(self.flags | flags_on) & ~flags_off).sequence(body)
+                return self._with_flags(flags_on, flags_off).translate(body)
             case "MAX_REPEAT" | "MIN_REPEAT":
-                least, most, body = argument
-                if most == _parser.MAXREPEAT:
-                    most = None
-                return Repeat(self.sequence(body), least, most, lazy=operation == "MIN_REPEAT")
-            case "ASSERT" | "ASSERT_NOT":
-                positive = operation == "ASSERT"
-                return Look(
-                    (self if positive else self.opposite).sequence(argument[1]),
-                    positive,
-                    argument[0] < 0,
-                )
+                min_count, max_count, body = argument
+                if max_count == _parser.MAXREPEAT:
+                    max_count = None
+                is_lazy = operation == "MIN_REPEAT"
+                return Repeat(self.translate(body), min_count, max_count, is_lazy)
+            case "ASSERT":
+                direction, body = argument
+                return Look(self.translate(body), is_behind=direction < 0)
+            case "ASSERT_NOT":
+                direction, body = argument
+                return Look(self.opposite.translate(body), positive=False, is_behind=direction < 0)
             case "AT":
                 return self._anchor(argument.name)
             case "FAILURE":
@@ -219,89 +133,108 @@ class _Dialect:
             f"the regex has {_UNSUPPORTED[operation]}, which cannot be enforced while decoding"
         )
 
-    def _set(self, members: list[tuple[str, Any]], negated: bool) -> Chars:
-        if negated:
-            return Chars(chars.invert(self.opposite._set(members, negated=False).ranges))
-        listed = chars.union(
-            value if kind == "RANGE" else (value, value)
-            for kind, value in members
-            if kind != "CATEGORY"
-        )
-        if self.flags & re.I:
-            listed = self._ignoring_case(listed, members)
-        classes = (
-            span
-            for kind, value in members
-            if kind == "CATEGORY"
-            for span in self._class(value.name)
-        )
-        return Chars(chars.intersect(chars.union((*listed, *classes)), chars.EVERY))
+    def _with_flags(self, flags_on: int, flags_off: int) -> _Translator:
+        if flags_on & re.UNICODE:
+            flags_off |= re.ASCII
+        return replace(self, flags=(self.flags | flags_on) & ~flags_off)
 
-    def _ignoring_case(self, listed: chars.Ranges, members: list[tuple[str, Any]]) -> chars.Ranges:
-        return _in_any_case(listed, self.surely, bool(self.flags & re.A))
+    def _dot(self) -> Chars:
+        if self.flags & re.DOTALL:
+            return ANY_CHAR
+        if self._has_ecma_lines:
+            return _NOT_ECMA_LINE_END
+        return _NOT_NEWLINE
 
-    def _class(self, category: str) -> chars.Ranges:
-        name = category.rpartition("_")[2]
-        if "_NOT_" in category:
-            return chars.invert(self.opposite._class(name))
+    def _set(self, members: list[_Member]) -> chars.Ranges:
+        listed: list[chars.Range] = []
+        from_classes: list[chars.Range] = []
+        for kind, value in members:
+            if kind == "LITERAL":
+                listed.append((value, value))
+            elif kind == "RANGE":
+                listed.append(value)
+            else:
+                from_classes += self._category(value.name)
+        if listed and self.flags & re.IGNORECASE:
+            listed = list(self._ignoring_case(chars.union(listed), members))
+        return chars.intersect(chars.union(listed + from_classes), chars.EVERY)
+
+    def _negated_set(self, members: list[_Member]) -> chars.Ranges:
+        return chars.invert(self.opposite._set(members))
+
+    def _ignoring_case(self, listed: chars.Ranges, members: list[_Member]) -> chars.Ranges:
+        return regex_classes.in_any_case(listed, self.in_every_dialect, bool(self.flags & re.ASCII))
+
+    def _category(self, category: str) -> chars.Ranges:
+        name, is_negated = _parse_category(category)
+        if is_negated:
+            return chars.invert(self.opposite._named_class(name))
         return self._named_class(name)
 
     def _named_class(self, name: str) -> chars.Ranges:
-        return (
-            _matching(_AGREED[name], 0x7F)
-            if self.surely or self.flags & re.A
-            else _matching(_DISPUTED[name])
-        )
+        if self.in_every_dialect or self.flags & re.ASCII:
+            return regex_classes.class_in_every_dialect(name)
+        return regex_classes.class_in_some_dialect(name)
 
     def _anchor(self, anchor: str) -> Expr:
-        multiline = self.flags & re.M
+        is_multiline = self.flags & re.MULTILINE
         match anchor:
-            case "AT_BEGINNING" if multiline:
-                return alt(START, Look(_NEWLINE, behind=True))
+            case "AT_BEGINNING" if is_multiline:
+                return alt(START, Look(_NEWLINE, is_behind=True))
             case "AT_BEGINNING" | "AT_BEGINNING_STRING":
                 return START
-            case "AT_END" if multiline:
+            case "AT_END" if is_multiline:
                 return alt(END, Look(_NEWLINE))
-            case "AT_END" if not (self.ecma and self.surely):
+            case "AT_END" if not self._has_ecma_lines:
                 return Look(seq(optional(_NEWLINE), END))
             case "AT_END" | "AT_END_STRING":
                 return END
-        word, maybe_word = Chars(self._class("WORD")), Chars(self.opposite._class("WORD"))
-        after_word, after_other = (
-            Look(word, behind=True),
-            Look(maybe_word, positive=False, behind=True),
-        )
-        before_word, before_other = Look(word), Look(maybe_word, positive=False)
-        if anchor == "AT_BOUNDARY":
+        return self._word_anchor(is_boundary=anchor == "AT_BOUNDARY")
+
+    def _word_anchor(self, is_boundary: bool) -> Expr:
+        """Translate `\\b` or `\\B`."""
+        word = Chars(self._named_class("WORD"))
+        word_if_negated = Chars(self.opposite._named_class("WORD"))
+        after_word = Look(word, is_behind=True)
+        after_other = Look(word_if_negated, positive=False, is_behind=True)
+        before_word = Look(word)
+        before_other = Look(word_if_negated, positive=False)
+        if is_boundary:
             return alt(seq(after_word, before_other), seq(after_other, before_word))
-        not_empty = alt(
-            replace(START, positive=True), replace(END, positive=True)
-        )  # `re` finds no \B in ""
-        return alt(seq(after_word, before_word), seq(after_other, before_other, not_empty))
+        # `re` finds no \B in the empty text.
+        return alt(seq(after_word, before_word), seq(after_other, before_other, _IN_NONEMPTY_TEXT))
 
 
-class _Python(_Dialect):
-    """With one judge, no character is in dispute."""
+class _PythonTranslator(_Translator):
+    """With `re` as the only dialect, no character is in dispute."""
 
     @property
-    def opposite(self) -> "_Dialect":
+    def opposite(self) -> _Translator:
         return self
 
     def _named_class(self, name: str) -> chars.Ranges:
-        return _matching_in_python(name, bool(self.flags & re.A))
+        return regex_classes.class_in_python(name, self.flags & re.ASCII)
 
-    def _ignoring_case(self, listed: chars.Ranges, members: list[tuple[str, Any]]) -> chars.Ranges:
-        if not listed:
-            return listed
-        # Beyond U+FFFF, `re` folds a single member of a set and a range differently.
-        spelled = ""
-        for kind, value in members:
-            if kind == "LITERAL":
-                spelled += re.escape(chr(value))
-            elif kind == "RANGE":
-                spelled += _spell((value,))
-            else:
-                escape = _PYTHON[value.name.rpartition("_")[2]]
-                spelled += escape.upper() if "_NOT_" in value.name else escape
-        cased = _cased_matches_in_python(f"[{spelled}]", self.flags & (re.I | re.A))
-        return chars.union(cased + _without_cased(listed))
+    def _ignoring_case(self, listed: chars.Ranges, members: list[_Member]) -> chars.Ranges:
+        # Beyond U+FFFF, `re` folds a single member of a set and a range differently. So it is
+        # asked about the members as they were written.
+        spelled = "".join(_spell_member(kind, value) for kind, value in members)
+        flags = self.flags & (re.IGNORECASE | re.ASCII)
+        cased = regex_classes.cased_matches_in_python(f"[{spelled}]", flags)
+        return chars.union(cased + regex_classes.without_cased(listed))
+
+
+def _parse_category(category: str) -> tuple[str, bool]:
+    """Return a class's name and whether it is negated: CATEGORY_NOT_WORD gives WORD and True."""
+    _, _, name = category.rpartition("_")
+    return name, "_NOT_" in category
+
+
+def _spell_member(kind: str, value: Any) -> str:
+    if kind == "LITERAL":
+        return re.escape(chr(value))
+    if kind == "RANGE":
+        return regex_classes.spell_members((value,))
+    name, is_negated = _parse_category(value.name)
+    escape = regex_classes.PYTHON_ESCAPES[name]
+    return escape.upper() if is_negated else escape

@@ -3,29 +3,49 @@
 Each rule is written out once for each context that it begins in and each set of contexts that it
 must end in, as when a grammar is intersected with an automaton. The parser therefore knows nothing
 of contexts, and every text that it allows can be finished.
+
+In `start: /a(?!b)/ rest` with `rest: "b" | "c"`, `rest` begins under the guard "not b". So the copy
+of it that `start` calls has only "c".
 """
 
+from typing import NamedTuple
+
 from castwell.grammars.automata.expr import ROOT, Call, Expr, Rules, alt, seq
-from castwell.grammars.syntax.terminals.guards import may_end
+from castwell.grammars.syntax.terminals.guards import allows_end
 from castwell.grammars.syntax.terminals.productions import Body, FirstSets, Productions
 from castwell.grammars.syntax.terminals.scanner import Scanner
-from castwell.grammars.syntax.terminals.tokens import FREE, Context, Lexicon, Tokens
+from castwell.grammars.syntax.terminals.tokens import NO_CONTEXT, Context, Lexicon, Tokens
 
-_Use = tuple[str, Context]  # a symbol, and the context that it begins in
-_Place = tuple[_Use, int, int]  # in a rule: which production, and how many symbols into it
-
-_TOP = ""
+_TOP = ""  # the rule for the whole text
 
 
-def in_context(productions: Productions, scanners: dict[str, Scanner], top: Body) -> Rules | None:
+class _Use(NamedTuple):
+    """A rule or terminal, and the context that it begins in."""
+
+    symbol: str
+    context: Context
+
+
+# As in Earley's parser: a use of a rule, one of its bodies, and how many symbols are done.
+_Item = tuple[_Use, int, int]
+_Contexts = dict[Context, None]  # a set that keeps its order, so the rules are the same every time
+
+
+def context_free_rules(
+    productions: Productions, scanners: dict[str, Scanner], top: Body
+) -> Rules | None:
     """Return rules for the texts of `top`, if it has any. A symbol has productions or a scanner."""
-    return _Writer(_Analysis({**productions, _TOP: [top]}, scanners)).rules()
+    analysis = _Analysis({**productions, _TOP: [top]}, scanners)
+    ends = [end for end in analysis.ends[analysis.top] if allows_end(end.guard)]
+    if not ends:
+        return None
+    return _RuleWriter(analysis).write(analysis.top, ends)
 
 
 class _Analysis:
     """Finds the contexts in which each symbol can end, given the one that it begins in.
 
-    Dictionaries stand in for sets, so that the rules come out the same every time.
+    It works like a chart parser that has contexts in the place of offsets.
     """
 
     def __init__(self, productions: Productions, scanners: dict[str, Scanner]) -> None:
@@ -33,120 +53,142 @@ class _Analysis:
         self._scanners = scanners
         self._lexicon = Lexicon(scanners.values())
         self._first_sets = FirstSets(productions, scanners)
-        self.top = (_TOP, self._lexicon.first_context)
+        self.top = _Use(_TOP, self._lexicon.first_context)
         self.tokens: dict[_Use, Tokens] = {}
-        self.ends: dict[_Use, dict[Context, None]] = {}
-        self.reached: dict[_Place, dict[Context, None]] = {}
-        self._returns: dict[_Use, list[_Place]] = {}
-        self._pending: list[tuple[_Place, Context]] = []
+        self.ends: dict[_Use, _Contexts] = {}
+        self.reached: dict[_Item, _Contexts] = {}
+        self._returns: dict[_Use, list[_Item]] = {}  # where its callers go on
+        self._pending: list[tuple[_Item, Context]] = []
+
         self._enter(self.top)
         while self._pending:
-            self._reach(*self._pending.pop())
+            item, context = self._pending.pop()
+            self._reach(item, context)
 
-    def before(self, rest: Body, context: Context) -> Context:
+    def context_before(self, rest: Body, context: Context) -> Context:
         """Return as much of `context` as matters to `rest`, so that fewer rules are written."""
-        if context == FREE or (first := self._first_sets.of(rest)) is None:
+        if context == NO_CONTEXT:
             return context
-        return self._lexicon.simplified(context, first)
+        first_terminals = self._first_sets.of(rest)
+        if first_terminals is None:  # what comes after `rest` may need all of it
+            return context
+        return self._lexicon.simplify(context, first_terminals)
 
     def _enter(self, use: _Use) -> None:
-        symbol, context = use
         self._returns[use] = []
-        if symbol in self._scanners:
-            self.tokens[use] = self._lexicon.tokens(self._scanners[symbol], context)
-            self.ends[use] = dict.fromkeys(self.tokens[use].ends)
+        if use.symbol in self._scanners:
+            tokens = self._lexicon.tokens(self._scanners[use.symbol], use.context)
+            self.tokens[use] = tokens
+            self.ends[use] = dict.fromkeys(tokens.ends)
             return
         self.ends[use] = {}
-        for production in range(len(self.productions[symbol])):
-            self._pending.append(((use, production, 0), context))
+        for body_index in range(len(self.productions[use.symbol])):
+            self._pending.append(((use, body_index, 0), use.context))
 
-    def _reach(self, place: _Place, context: Context) -> None:
-        use, production, position = place
-        rest = self.productions[use[0]][production][position:]
-        context = self.before(rest, context)
-        reached = self.reached.setdefault(place, {})
+    def _reach(self, item: _Item, context: Context) -> None:
+        use, body_index, done = item
+        rest = self.productions[use.symbol][body_index][done:]
+        context = self.context_before(rest, context)
+        reached = self.reached.setdefault(item, {})
         if context in reached:
             return
         reached[context] = None
         if rest:
-            callee = (rest[0], context)
-            if callee not in self.ends:
-                self._enter(callee)
-            then = (use, production, position + 1)
-            self._returns[callee].append(then)
-            self._pending += [(then, end) for end in self.ends[callee]]
-        elif context not in self.ends[use]:
-            self.ends[use][context] = None
-            self._pending += [(then, context) for then in self._returns[use]]
+            self._call(_Use(rest[0], context), after_call=(use, body_index, done + 1))
+        else:
+            self._complete(use, context)
+
+    def _call(self, callee: _Use, after_call: _Item) -> None:
+        if callee not in self.ends:
+            self._enter(callee)
+        self._returns[callee].append(after_call)
+        for end in self.ends[callee]:
+            self._pending.append((after_call, end))
+
+    def _complete(self, use: _Use, end: Context) -> None:
+        if end not in self.ends[use]:
+            self.ends[use][end] = None
+            for after_call in self._returns[use]:
+                self._pending.append((after_call, end))
 
 
-class _Writer:
+class _RuleWriter:
+    """Writes a rule for each use of a symbol and each list of contexts that it must end in."""
+
     def __init__(self, analysis: _Analysis) -> None:
         self._analysis = analysis
         self._rules: Rules = {}
-        self._names: dict[tuple[_Use, tuple[Context, ...]], str] = {}
-        self._choices: dict[frozenset[Body], str] = {}
+        self._symbol_names: dict[tuple[_Use, tuple[Context, ...]], str] = {}
+        self._choice_names: dict[frozenset[Body], str] = {}
         self._unwritten: list[tuple[str, _Use, list[Context]]] = []
 
-    def rules(self) -> Rules | None:
-        top = self._analysis.top
-        ends = [end for end in self._analysis.ends[top] if may_end(end.guard)]
-        if not ends:
-            return None
-        self._unwritten.append((ROOT, top, ends))
+    def write(self, top: _Use, top_ends: list[Context]) -> Rules:
+        self._unwritten.append((ROOT, top, top_ends))
         while self._unwritten:
             name, use, ends = self._unwritten.pop()
             if use in self._analysis.tokens:
                 self._rules[name] = self._analysis.tokens[use].ending_in(ends)
                 continue
-            productions = range(len(self._analysis.productions[use[0]]))
-            bodies = [body for index in productions for body in self._bodies(use, index, ends)]
-            self._rules[name] = _choice(bodies)
+            paths = []
+            for body_index in range(len(self._analysis.productions[use.symbol])):
+                paths += self._paths_through_body(use, body_index, ends)
+            self._rules[name] = _any_of(paths)
         return self._rules
 
-    def _bodies(self, use: _Use, production: int, ends: list[Context]) -> list[Body]:
-        """Return the ways through a production that lead to one of `ends`, built from the back."""
-        body = self._analysis.productions[use[0]][production]
-        last = self._analysis.reached.get((use, production, len(body)), {})
-        ways: dict[Context, list[Body]] = {end: [()] for end in ends if end in last}
-        if not ways:
+    def _paths_through_body(self, use: _Use, body_index: int, ends: list[Context]) -> list[Body]:
+        """Return the ways through a body that lead to one of `ends`, built from the back."""
+        body = self._analysis.productions[use.symbol][body_index]
+        reached = self._analysis.reached
+        body_ends = reached.get((use, body_index, len(body)), {})
+        # The ways through the rest of the body, by the context in which that rest begins.
+        paths: dict[Context, list[Body]] = {end: [()] for end in ends if end in body_ends}
+        if not paths:
             return []
-        for position in reversed(range(len(body))):
-            tails = {context: self._joined(options) for context, options in ways.items()}
-            ways = {}
-            for context in self._analysis.reached[use, production, position]:
-                if options := self._prepended(body[position:], context, tails):
-                    ways[context] = options
-        [bodies] = ways.values()
-        return bodies
+        for done in reversed(range(len(body))):
+            tails = {context: self._as_one_body(options) for context, options in paths.items()}
+            paths = {}
+            for context in reached[use, body_index, done]:
+                options = self._paths_through_rest(body[done:], context, tails)
+                if options:
+                    paths[context] = options
+        [whole_paths] = paths.values()  # a body begins in just one context
+        return whole_paths
 
-    def _prepended(self, rest: Body, context: Context, tails: dict[Context, Body]) -> list[Body]:
+    def _paths_through_rest(
+        self, rest: Body, context: Context, tails: dict[Context, Body]
+    ) -> list[Body]:
         """Return the ways through `rest`, given those through all but its first symbol."""
-        use = (rest[0], context)
+        first = _Use(rest[0], context)
         ends_by_tail: dict[Body, list[Context]] = {}
-        for end in self._analysis.ends[use]:
-            tail = tails.get(self._analysis.before(rest[1:], end))
+        for end in self._analysis.ends[first]:
+            tail = tails.get(self._analysis.context_before(rest[1:], end))
             if tail is not None:
                 ends_by_tail.setdefault(tail, []).append(end)
-        return [(self._name(use, ends), *tail) for tail, ends in ends_by_tail.items()]
+        return [(self._rule_name(first, ends), *tail) for tail, ends in ends_by_tail.items()]
 
-    def _name(self, use: _Use, ends: list[Context]) -> str:
+    def _rule_name(self, use: _Use, ends: list[Context]) -> str:
+        """Name a rule, and queue it to be written if it is new."""
         key = (use, tuple(ends))
-        if key not in self._names:
-            self._names[key] = f"symbol {len(self._names)}"
-            self._unwritten.append((self._names[key], use, ends))
-        return self._names[key]
+        name = self._symbol_names.get(key)
+        if name is None:
+            name = f"symbol {len(self._symbol_names)}"
+            self._symbol_names[key] = name
+            self._unwritten.append((name, use, ends))
+        return name
 
-    def _joined(self, options: list[Body]) -> Body:
+    def _as_one_body(self, options: list[Body]) -> Body:
         """Return one body for all the options. A choice gets a rule, as many bodies may hold it."""
         if len(options) == 1:
             return options[0]
         key = frozenset(options)
-        if key not in self._choices:
-            self._choices[key] = f"choice {len(self._choices)}"
-            self._rules[self._choices[key]] = _choice(options)
-        return (self._choices[key],)
+        name = self._choice_names.get(key)
+        if name is None:
+            name = f"choice {len(self._choice_names)}"
+            self._choice_names[key] = name
+            self._rules[name] = _any_of(options)
+        return (name,)
 
 
-def _choice(bodies: list[Body]) -> Expr:
-    return alt(*(seq(*map(Call, body)) for body in bodies))
+def _any_of(bodies: list[Body]) -> Expr:
+    sequences = [seq(*map(Call, body)) for body in bodies]
+    return alt(*sequences)

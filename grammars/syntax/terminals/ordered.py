@@ -6,32 +6,40 @@ from castwell.grammars.syntax.terminals.widths import widths
 
 
 class OrderedNfa(Nfa):
-    def _add_optional_rounds(self, repeat: Repeat, then: int) -> int:
-        may_be_empty = not widths(repeat.body).least
+    """Alternatives are in order already, so only repetitions differ."""
 
-        def choices(again: int) -> list[int]:
-            more = self.add(repeat.body, again)
-            if may_be_empty:  # `re` leaves a loop after a round that took no character
-                more = self._diverted_while_empty(more, again, then)
-            return [then, more] if repeat.lazy else [more, then]
+    def _add_optional_rounds(self, repeat: Repeat, end: int) -> int:
+        can_be_empty = widths(repeat.body).min_width == 0
 
-        if repeat.most is None:
-            loop = self.state(None)
-            self.targets[loop] = choices(loop)
+        def add_round(next_round: int) -> list[int]:
+            """Return the choice between one more round and leaving, in the order it is tried."""
+            another_round = self.add(repeat.body, next_round)
+            if can_be_empty:  # `re` leaves a loop after a round that took no character
+                another_round = self._divert_empty_paths(another_round, next_round, end)
+            if repeat.is_lazy:
+                return [end, another_round]
+            return [another_round, end]
+
+        if repeat.max_count is None:
+            loop = self.add_state(None)
+            self.targets[loop] = add_round(loop)
             return loop
-        entry = then
-        for _ in range(repeat.most - repeat.least):
-            entry = self.state(None, *choices(entry))
+        entry = end
+        for _ in range(repeat.max_count - repeat.min_count):
+            entry = self.add_state(None, *add_round(entry))
         return entry
 
-    def _diverted_while_empty(self, entry: int, old_end: int, new_end: int) -> int:
-        """Return a copy of `entry` whose paths end at `new_end` if they take no character."""
+    def _divert_empty_paths(self, entry: int, old_end: int, new_end: int) -> int:
+        """Return a copy of `entry` whose paths end at `new_end` if they take no character.
+
+        Only the states before a path's first character are copied. There it joins the original.
+        """
         copies = {old_end: new_end}
         pending = []
 
         def copy(state: int) -> int:
             if state not in copies and not isinstance(self.labels[state], Chars):
-                copies[state] = self.state(self.labels[state])
+                copies[state] = self.add_state(self.labels[state])
                 pending.append(state)
             return copies.get(state, state)
 

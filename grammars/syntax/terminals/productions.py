@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 from castwell.grammars.syntax.terminals.scanner import Scanner
 
-Body = tuple[str, ...]
+Body = tuple[str, ...]  # one alternative of a rule: the names of rules and terminals
 Productions = dict[str, list[Body]]
 
 
-def deriving(productions: Productions, terminals: set[str]) -> set[str]:
-    """Return the symbols that have a derivation with no other terminals than these."""
+def derivable_from(terminals: set[str], productions: Productions) -> set[str]:
+    """Return these terminals, and the rules that have a derivation with no others."""
     found = set(terminals)
     while True:
-        before = len(found)
+        count_before = len(found)
         for name, bodies in reversed(productions.items()):  # a rule mostly calls later ones
             if any(map(found.issuperset, bodies)):
                 found.add(name)
-        if len(found) == before:
+        if len(found) == count_before:
             return found
 
 
@@ -24,26 +24,27 @@ class FirstSets:
     def __init__(self, productions: Productions, scanners: dict[str, Scanner]) -> None:
         self._productions = productions
         self._scanners = scanners
-        empty = {name for name, scanner in scanners.items() if scanner.may_be_empty}
-        self._nullable = deriving(productions, empty)
-        self._known: dict[Body, frozenset[Scanner]] = {}
+        nullable_terminals = {name for name, scanner in scanners.items() if scanner.can_be_empty}
+        self._nullable = derivable_from(nullable_terminals, productions)
+        self._cache: dict[Body, frozenset[Scanner]] = {}
 
     def of(self, body: Body) -> frozenset[Scanner] | None:
         """Return the terminals that can come first in `body`, or None if it can be empty."""
-        leading = tuple(self._leading(body))
+        leading = tuple(self._leading_symbols(body))
         if self._nullable.issuperset(leading):
             return None
-        if leading not in self._known:
-            self._known[leading] = self._reachable(leading)
-        return self._known[leading]
+        if leading not in self._cache:
+            self._cache[leading] = self._first_terminals(leading)
+        return self._cache[leading]
 
-    def _leading(self, body: Body) -> Iterator[str]:
+    def _leading_symbols(self, body: Body) -> Iterator[str]:
+        """Yield the symbols up to and including the first that cannot be empty."""
         for symbol in body:
             yield symbol
             if symbol not in self._nullable:
                 break
 
-    def _reachable(self, symbols: Body) -> frozenset[Scanner]:
+    def _first_terminals(self, symbols: Body) -> frozenset[Scanner]:
         seen = set()
         pending = list(symbols)
         while pending:
@@ -51,5 +52,5 @@ class FirstSets:
             if symbol not in seen:
                 seen.add(symbol)
                 for body in self._productions.get(symbol, ()):
-                    pending += self._leading(body)
+                    pending += self._leading_symbols(body)
         return frozenset(self._scanners[name] for name in seen if name in self._scanners)

@@ -1,205 +1,156 @@
 """The tokens that Lark's `dynamic_complete` lexer finds for a terminal, as an automaton.
 
 Lark takes the match that `re` finds in the whole text. Unless the terminal is ignored, it also
-takes the match that `re` finds in each beginning of that match, cut out of the text.
-
-`re` returns the first match that backtracking comes to. So threads are kept in that order, and a
-match drops the threads after it.
+takes the match that `re` finds in each beginning of that match, cut out of the text. So in "aab",
+`/a+/` has the tokens "aa" and "a", but only "aa" if it is ignored.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 from castwell.grammars.automata import chars
-from castwell.grammars.automata.dfa import Behind, Subsets, Thread, Threads, begin, check_size
-from castwell.grammars.automata.expr import ANY_CHAR, EMPTY, Expr, Look, Moves, map_parts
+from castwell.grammars.automata.expr import EMPTY, Expr, Look, Moves, map_parts
+from castwell.grammars.automata.numbering import Numbering, check_state_count
+from castwell.grammars.automata.subsets import Threads, start_at
 from castwell.grammars.constraint import ConstraintError
-from castwell.grammars.syntax.terminals.guards import ALWAYS, BROKEN, MET, Guard, guards_of
-from castwell.grammars.syntax.terminals.numbering import Numbering
-from castwell.grammars.syntax.terminals.ordered import OrderedNfa
+from castwell.grammars.syntax.terminals.guards import NO_GUARD, Guard
+from castwell.grammars.syntax.terminals.runs import NO_RUN, Run, Runs
 from castwell.grammars.syntax.terminals.widths import widths
 
 TEXT_START: chars.Ranges = ((-1, -1),)  # stands for the character before the first
 ANY_PREVIOUS = chars.union(TEXT_START + chars.EVERY)
-_only = lru_cache(maxsize=1024)(chars.of)
+
+_set_of = lru_cache(maxsize=1024)(chars.of)
 
 
 @dataclass(eq=False)
 class Scanner:
     entries: Moves  # the first state, by the character before the token
     moves: list[Moves]
-    guards: list[Guard | None]  # for each state in which a token can end, what must follow it
+    guards: list[Guard | None]  # what must follow a token that ends in each state, if one can
 
     @property
     def has_tokens(self) -> bool:
         return any(guard is not None for guard in self.guards)
 
     @property
-    def may_be_empty(self) -> bool:
+    def can_be_empty(self) -> bool:
         return any(self.guards[entry] is not None for _, entry in self.entries)
 
     @property
+    def sees_previous(self) -> bool:
+        return len(self.entries) > 1
+
+    @property
     def sees_neighbours(self) -> bool:
-        return len(self.entries) > 1 or any(self.guards)
+        return self.sees_previous or any(guard not in (None, NO_GUARD) for guard in self.guards)
 
 
 def scan_text(text: str) -> Scanner:
-    moves: list[Moves] = [((_only(character), at + 1),) for at, character in enumerate(text)]
-    return Scanner(((ANY_PREVIOUS, 0),), [*moves, ()], [*(None for _ in text), ALWAYS])
+    moves: list[Moves] = []
+    for next_state, character in enumerate(text, start=1):
+        moves.append(((_set_of(character), next_state),))
+    moves.append(())
+    guards: list[Guard | None] = [None] * len(text)
+    guards.append(NO_GUARD)
+    return Scanner(entries=((ANY_PREVIOUS, 0),), moves=moves, guards=guards)
 
 
 @lru_cache(maxsize=256)
-def scan_pattern(pattern: Expr, written: Expr, ignored: bool) -> Scanner:
-    """Return the tokens of `pattern`, which is what `re` reads, that also fit `written`.
+def scan_pattern(pattern: Expr, writable: Expr, is_ignored: bool) -> Scanner:
+    """Return the tokens of `pattern`, which is what `re` reads, that also fit `writable`.
 
     We write fewer characters for a class such as `\\w` than `re` takes, but all that it takes
     decide where a match ends.
     """
-    return _Builder(pattern, _without_looks(written), ignored).scanner()
+    return _ScannerBuilder(pattern, _without_looks(writable), is_ignored).build()
 
 
 def _without_looks(expr: Expr) -> Expr:
-    return EMPTY if isinstance(expr, Look) else map_parts(expr, _without_looks)
-
-
-class _Run(NamedTuple):
-    """A call of `re`, part of the way through its text."""
-
-    threads: tuple[Thread, ...]
-    behind: Behind
+    if isinstance(expr, Look):
+        return EMPTY
+    return map_parts(expr, _without_looks)
 
 
 class _State(NamedTuple):
-    in_text: _Run
-    cut_out: _Run  # the call that sees nothing before the token
-    written: Threads
+    in_text: Run  # the call of `re` that sees the whole text
+    cut_out: Run  # the call that sees nothing before the token
+    writable: Threads
 
 
-_NO_RUN = _Run((), ())
-_DEAD = _State(_NO_RUN, _NO_RUN, frozenset())
+_DEAD = _State(NO_RUN, NO_RUN, frozenset())
 
 
-class _Builder(Subsets):
-    """A match that still owes a look-ahead stays among the threads, in `_matched` or `_token`."""
-
-    def __init__(self, pattern: Expr, written: Expr, ignored: bool) -> None:
-        self._reach = widths(pattern).behind
-        if self._reach > 1:
+class _ScannerBuilder:
+    def __init__(self, pattern: Expr, writable: Expr, is_ignored: bool) -> None:
+        reach_behind = widths(pattern).reach_behind
+        if reach_behind > 1:
             raise ConstraintError(
                 "a look-behind reaches more than one character before the terminal, "
                 "which cannot be enforced while decoding"
             )
-        nfa = OrderedNfa()
-        self._token = nfa.state(ANY_CHAR, len(nfa.labels))  # the match whose guard is being found
-        self._narrowed = written != _without_looks(pattern)
-        super().__init__(nfa, pattern, written if self._narrowed else EMPTY)
-        self._ignored = ignored
-        self._runs: dict[tuple[_Run, int], _Run] = {}
-        self._won = _Run(((self._token, frozenset()),), ())  # the token, whatever follows
+        self._sees_previous = reach_behind > 0
+        self._is_ignored = is_ignored
+        self._is_narrowed = writable != _without_looks(pattern)
+        if not self._is_narrowed:
+            writable = EMPTY  # which is never stepped, and so always accepts
+        self._runs = Runs(pattern, writable)
+        self._subsets = self._runs.subsets
+        self._classes = self._subsets.alphabet.classes
 
-    def scanner(self) -> Scanner:
+    def build(self) -> Scanner:
         states: Numbering[_State] = Numbering()
-        entries = chars.grouped((ranges, states.number(state)) for ranges, state in self._starts())
+        entries = [(previous, states.number(state)) for previous, state in self._first_states()]
         moves = []
         for state in states:
-            row = []
-            for kind in self._kinds(state.in_text.threads):
-                after = self._state_after(state, kind)
-                if after is not _DEAD:
-                    row.append((self._classes[kind], states.number(after)))
-            moves.append(chars.grouped(row))
-            check_size(len(states))
-        return Scanner(entries, moves, self._guards([self._if_ended(state) for state in states]))
+            live_moves = []
+            for class_id in self._subsets.next_classes(state.in_text.threads):
+                target = self._step(state, class_id)
+                if target is not _DEAD:
+                    live_moves.append((self._classes[class_id], states.number(target)))
+            moves.append(chars.union_by_key(live_moves))
+            check_state_count(len(states))
+        guards = self._runs.guards([self._run_if_token_ends(state) for state in states])
+        return Scanner(chars.union_by_key(entries), moves, guards)
 
-    def _starts(self) -> list[tuple[chars.Ranges, _State]]:
-        first = begin(self._entries[0])
-        cut_out = self._run(first, self._nothing_behind)
-        written = self._close(begin(self._entries[1]), ())
-        if not self._reach:
-            return [(ANY_PREVIOUS, self._state(cut_out, cut_out, written))]
-        starts = [(TEXT_START, self._state(cut_out, cut_out, written))]
-        behind = self._close_behind(self._nothing_behind)
-        for kind, ranges in enumerate(self._classes):
-            in_text = self._run(first, self._step_behind(behind, kind))
-            starts.append((ranges, self._state(in_text, cut_out, written)))
-        return starts
+    def _first_states(self) -> list[tuple[chars.Ranges, _State]]:
+        """Return the first state for each class of the character before the token."""
+        subsets = self._subsets
+        pattern_entry, writable_entry = subsets.entries
+        threads = start_at(pattern_entry)
+        cut_out = self._runs.close(threads, subsets.behind_at_start)
+        writable = subsets.close(start_at(writable_entry), ())
+        at_text_start = self._state(cut_out, cut_out, writable)
+        if not self._sees_previous:
+            return [(ANY_PREVIOUS, at_text_start)]
 
-    def _state_after(self, state: _State, kind: int) -> _State:
-        written = state.written
-        if self._narrowed:
-            written = self._close(self._step(written, kind), ())
-        in_text = self._run_after(state.in_text, kind)
-        return self._state(in_text, self._run_after(state.cut_out, kind), written)
+        first_states = [(TEXT_START, at_text_start)]
+        behind = subsets.close_behind(subsets.behind_at_start)
+        for class_id, previous in enumerate(self._classes):
+            in_text = self._runs.close(threads, subsets.step_behind(behind, class_id))
+            first_states.append((previous, self._state(in_text, cut_out, writable)))
+        return first_states
 
-    def _state(self, in_text: _Run, cut_out: _Run, written: Threads) -> _State:
-        if not written or all(state == self._matched for state, _ in in_text.threads):
+    def _step(self, state: _State, class_id: int) -> _State:
+        writable = state.writable
+        if self._is_narrowed:
+            writable = self._subsets.close(self._subsets.step(writable, class_id), ())
+        in_text = self._runs.step(state.in_text, class_id)
+        cut_out = self._runs.step(state.cut_out, class_id)
+        return self._state(in_text, cut_out, writable)
+
+    def _state(self, in_text: Run, cut_out: Run, writable: Threads) -> _State:
+        if not writable or self._runs.is_over(in_text):
             return _DEAD
-        return _State(in_text, cut_out, written)
+        return _State(in_text, cut_out, writable)
 
-    def _run_after(self, run: _Run, kind: int) -> _Run:
-        if (run, kind) not in self._runs:
-            stepped = self._step_in_order(self._with_matches_in(self._matched, run), kind)
-            behind = self._step_behind(self._close_behind(run.behind), kind)
-            self._runs[run, kind] = self._run(stepped, behind)
-        return self._runs[run, kind]
-
-    def _run(self, threads: Iterable[Thread], behind: Behind) -> _Run:
-        """Drop the threads after a sure match. An earlier match goes too: its work is done."""
-        kept = []
-        for state, debts in self._close_in_order(threads, behind):
-            if state == self._matched and not debts:
-                break
-            kept.append((state, debts))
-            if state in (self._final, self._token) and not debts:
-                break
-        return _Run(tuple(kept), behind) if kept else _NO_RUN
-
-    def _with_matches_in(self, rest: int, run: _Run) -> tuple[Thread, ...]:
-        """Return the threads, with those that match here moved to `rest`."""
-        return tuple((rest if at == self._final else at, debts) for at, debts in run.threads)
-
-    def _if_ended(self, state: _State) -> _Run:
-        """Return the run that must settle for `_token` if the token is to end in this state."""
-        if not self._accepts(state.written):
-            return _NO_RUN
-        may_stop_short = not self._ignored and self._gets_this_far(state.in_text)
-        if may_stop_short and self._token_wins_at_end(self._token_ended(state.cut_out)):
-            return self._won
-        return self._token_ended(state.in_text)
-
-    def _gets_this_far(self, run: _Run) -> bool:
-        """Whether `re` matches up to here or further, whatever follows."""
-        states = [state for state, _ in run.threads]
-        return (self._final, frozenset()) in run.threads and self._matched not in states
-
-    def _token_ended(self, run: _Run) -> _Run:
-        return _Run(self._with_matches_in(self._token, run), run.behind)
-
-    def _token_wins_at_end(self, run: _Run) -> bool:
-        for state, debts in run.threads:
-            if state == self._token and self._accepts([(self._final, debts)]):
-                return True
-            if self._accepts([(state, debts)]):
-                return False
-        return False
-
-    def _guards(self, firsts: list[_Run]) -> list[Guard | None]:
-        """Return, for each run, the texts on which `re` settles for the token."""
-        runs = Numbering(_NO_RUN, self._won)
-
-        def number(run: _Run) -> int:
-            if all(state != self._token for state, _ in run.threads):
-                return BROKEN
-            if run.threads == self._won.threads:
-                return MET
-            return runs.number(run)
-
-        starts = [number(run) for run in firsts]
-        moves = []
-        for run in runs:
-            moves.append([number(self._run_after(run, kind)) for kind in range(len(self._classes))])
-            check_size(len(runs))
-        guards = guards_of(self._classes, moves, [self._token_wins_at_end(run) for run in runs])
-        return [guards[start] for start in starts]
+    def _run_if_token_ends(self, state: _State) -> Run:
+        """Return the run whose marked match must win for a token to end in this state."""
+        runs = self._runs
+        if not self._subsets.accepts(state.writable):
+            return NO_RUN
+        can_stop_short = not self._is_ignored and runs.surely_gets_here(state.in_text)
+        if can_stop_short and runs.wins_at_end(runs.mark(state.cut_out)):
+            return runs.won
+        return runs.mark(state.in_text)

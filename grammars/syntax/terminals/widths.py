@@ -7,9 +7,9 @@ from castwell.grammars.automata.expr import Alt, Chars, Expr, Look, Repeat, Seq
 
 
 class Widths(NamedTuple):
-    least: float
-    most: float
-    behind: float
+    min_width: float
+    max_width: float
+    reach_behind: float
 
 
 def widths(expr: Expr) -> Widths:
@@ -17,22 +17,24 @@ def widths(expr: Expr) -> Widths:
         case Chars():
             return Widths(1, 1, 0)
         case Seq(parts):
-            total = Widths(0, 0, 0)
+            min_width = max_width = reach_behind = 0.0
             for part in map(widths, parts):
-                behind = max(total.behind, part.behind - total.least)
-                total = Widths(total.least + part.least, total.most + part.most, behind)
-            return total
+                reach_behind = max(reach_behind, part.reach_behind - min_width)
+                min_width += part.min_width
+                max_width += part.max_width
+            return Widths(min_width, max_width, reach_behind)
         case Alt(parts) if parts:
-            leasts, mosts, behinds = zip(*map(widths, parts), strict=True)
-            return Widths(min(leasts), max(mosts), max(behinds))
-        case Repeat(body, least, most):
+            min_widths, max_widths, reaches = zip(*map(widths, parts), strict=True)
+            return Widths(min(min_widths), max(max_widths), max(reaches))
+        case Repeat(body, min_count, max_count):
             once = widths(body)
-            if not once.most or most == 0:
-                return Widths(0, 0, once.behind)
-            return Widths(once.least * least, once.most * (most or inf), once.behind)
-        case Look(body, behind=True):
+            if once.max_width == 0 or max_count == 0:  # zero times infinity is not a number
+                return Widths(0, 0, once.reach_behind)
+            max_width = once.max_width * (max_count or inf)
+            return Widths(once.min_width * min_count, max_width, once.reach_behind)
+        case Look(body, is_behind=True):
             seen = widths(body)
-            return Widths(0, 0, seen.most + seen.behind)
+            return Widths(0, 0, seen.max_width + seen.reach_behind)
         case Look(body):
-            return Widths(0, 0, widths(body).behind)
+            return Widths(0, 0, widths(body).reach_behind)
     return Widths(0, 0, 0)

@@ -23,8 +23,9 @@ from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.decoding.matcher import LazyMatcher, bitmask_words
 from castwell.grammars.engines import CAPABILITIES, Engine, EngineName
 from castwell.grammars.engines.sketch import ANYTHING, Sketch
+from castwell.grammars.forms.choices import ChoiceForm
 from castwell.grammars.forms.context_free import GrammarForm
-from castwell.grammars.forms.plain_forms import ChoiceForm, RegexForm
+from castwell.grammars.forms.regex import RegexForm
 from castwell.grammars.forms.schema.form import JsonForm
 from castwell.grammars.search import Fuel, endings
 from castwell.grammars.syntax.gbnf import looks_like_gbnf, parse_gbnf

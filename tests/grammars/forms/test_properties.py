@@ -14,7 +14,7 @@ import pytest
 
 from castwell.grammars.compile.compiler import parse
 from castwell.grammars.constraint import Constraint, ConstraintError, UnsatisfiableError
-from castwell.grammars.forms.plain_forms import RegexForm
+from castwell.grammars.forms.regex import RegexForm
 from castwell.grammars.forms.schema import formats, numbers
 from castwell.grammars.forms.schema.build import GraphBuilder
 from castwell.grammars.forms.schema.document import Document

@@ -1,4 +1,4 @@
-"""Lark grammars, held against Lark."""
+"""Lark grammars, checked against Lark itself."""
 
 import itertools
 import os
@@ -27,7 +27,8 @@ def form_of(source):
     return parse(Constraint("grammar", source, "lark"))
 
 
-def judge_of(source):
+def lark_parser(source):
+    """Return a function that says whether Lark parses a text."""
     parser = Lark(source, lexer="dynamic_complete")
 
     def parses(text):
@@ -41,13 +42,20 @@ def judge_of(source):
 
 
 def sketch_of(form):
+    """Return a form that accepts what the engines' grammar does."""
     rules = Sketch.of(form.sketch(), is_json=False).rules
     return GrammarForm(Grammar(rules, rules))
 
 
-def texts_over(alphabet, longest):
-    sizes = range(longest + 1)
-    return ["".join(text) for size in sizes for text in itertools.product(alphabet, repeat=size)]
+def texts_over(alphabet, max_length):
+    texts = []
+    for length in range(max_length + 1):
+        texts += map("".join, itertools.product(alphabet, repeat=length))
+    return texts
+
+
+def accepted_among(texts, form):
+    return [text for text in texts if accepts(form, text)]
 
 
 @pytest.mark.parametrize(
@@ -96,8 +104,8 @@ def texts_over(alphabet, longest):
 )
 def test_texts(source, allowed, refused):
     form = pickle.loads(pickle.dumps(form_of(source)))
-    assert [text for text in allowed + refused if accepts(form, text)] == allowed
-    assert list(filter(judge_of(source), allowed + refused)) == allowed
+    assert accepted_among(allowed + refused, form) == allowed
+    assert list(filter(lark_parser(source), allowed + refused)) == allowed
 
 
 @pytest.mark.parametrize(
@@ -122,7 +130,7 @@ def test_a_comment_that_could_never_be_left_is_not_begun():
 
 
 @pytest.mark.parametrize(
-    ("source", "words"),
+    ("source", "message"),
     [
         ('start: "ab" C\nC: /(?<=ab)c/', "terminal C: a look-behind reaches more than one"),
         ('start: "a" C\nC: /(?<=\\ba)c/', "terminal C: a look-behind reaches more than one"),
@@ -132,14 +140,14 @@ def test_a_comment_that_could_never_be_left_is_not_begun():
         ('start: "a"\n%declare X\n%ignore X', "X has no pattern"),
     ],
 )
-def test_refusals(source, words):
-    with pytest.raises(ConstraintError, match=words):
+def test_refusals(source, message):
+    with pytest.raises(ConstraintError, match=message):
         form_of(source)
 
 
 def test_classes_give_only_ascii_as_in_a_regex():
     form = form_of("start: /\\w\\d|[^x]y/")
-    assert [text for text in ("a1", "éy", "é1", "a٣") if accepts(form, text)] == ["a1", "éy"]
+    assert accepted_among(["a1", "éy", "é1", "a٣"], form) == ["a1", "éy"]
 
 
 @pytest.mark.parametrize(
@@ -152,66 +160,87 @@ def test_classes_give_only_ascii_as_in_a_regex():
 )
 def test_terminals_that_lark_cannot_build_follow_the_same_rules(source, allowed, refused):
     with pytest.raises((GrammarError, re.error)):
-        judge_of(source)
+        lark_parser(source)
     form = form_of(source)
-    assert [text for text in allowed + refused if accepts(form, text)] == allowed
+    assert accepted_among(allowed + refused, form) == allowed
 
 
-def pattern(rng, depth, looks):
+ATOMS = ["a", "a", "b", "b", "ab", " ", "[ab]", "[^a]", ".", r"\w", r"\s", "(?i:A)", ""]
+ANCHORS = ["^", "$", r"\b", r"\B", r"\Z", "(?m:^)", "(?m:$)", "(?<=a)", "(?<![b ])"]
+QUANTIFIERS = ["*", "+", "?", "{2}", "{0,2}", "{1,3}"]
+TOP_BODIES = ["A", "A B", "A+", "B A?", "A x", "x B", "x x", "A | B x", '(A | "b") " "? B']
+INNER_BODIES = ["A | x B", "B x |", '"a" x "b" | B', "A*"]
+IGNORABLE = ['" "', "/ +/", "/ [^\\n]*/", "/ .*?a/", '"\\n"', "B"]
+
+
+def random_pattern(rng, depth, has_looks):
+    """Options without a look-around are listed twice, to be drawn more often."""
     if depth == 0:
-        atoms = ["a", "a", "b", "b", "ab", " ", "[ab]", "[^a]", ".", r"\w", r"\s", "(?i:A)", ""]
-        anchors = ["^", "$", r"\b", r"\B", r"\Z", "(?m:^)", "(?m:$)", "(?<=a)", "(?<![b ])"]
-        return rng.choice(atoms * 2 + anchors * looks)
-    one = pattern(rng, depth - 1, looks)
-    other = pattern(rng, rng.randrange(depth), looks)
-    count = rng.choice(["*", "+", "?", "{2}", "{0,2}", "{1,3}"]) + rng.choice(["", "", "?"])
-    plain = [one + other, other + one, f"(?:{one}|{other})", f"(?:{other}|{one})"]
-    plain += [f"(?:{one}){count}", f"{other}(?:{one}){count}"]
-    looking = [f"{other}(?={one})", f"{other}(?!{one})", f"(?!{other}){one}", f"{one}(?<!ab)"]
-    return rng.choice(plain * 2 + looking * looks)
-
-
-def terminal(rng, depth, looks):
-    while True:
-        found = pattern(rng, depth, looks)
-        if re._parser.parse(found).getwidth()[0]:
-            return f"/{found}/" + rng.choice(["", "", "", "i", "s"])
-
-
-def grammar(rng, looks):
-    """`start` has one alternative, as Lark crashes if two of them end at different places."""
-    bodies = ["A", "A B", "A+", "B A?", "A x", "x B", "x x", "A | B x", '(A | "b") " "? B']
-    lines = [
-        f"start: top\ntop: {rng.choice(bodies)}",
-        "x: " + rng.choice(["A | x B", "B x |", '"a" x "b" | B', "A*"]),
-        f"A: {terminal(rng, rng.randint(1, 3), looks)}",
-        f"B: {terminal(rng, rng.randint(0, 2), looks)}",
+        options = ATOMS * 2
+        if has_looks:
+            options += ANCHORS
+        return rng.choice(options)
+    one = random_pattern(rng, depth - 1, has_looks)
+    other = random_pattern(rng, rng.randrange(depth), has_looks)
+    quantifier = rng.choice(QUANTIFIERS) + rng.choice(["", "", "?"])
+    options = 2 * [
+        one + other,
+        other + one,
+        f"(?:{one}|{other})",
+        f"(?:{other}|{one})",
+        f"(?:{one}){quantifier}",
+        f"{other}(?:{one}){quantifier}",
     ]
-    ignorable = ['" "', "/ +/", "/ [^\\n]*/", "/ .*?a/", '"\\n"', "B"]
-    ignorable += [terminal(rng, 2, looks) for _ in range(4)]
-    lines += [f"%ignore {ignored}" for ignored in rng.sample(ignorable, rng.randrange(3))]
+    if has_looks:
+        options += [f"{other}(?={one})", f"{other}(?!{one})", f"(?!{other}){one}", f"{one}(?<!ab)"]
+    return rng.choice(options)
+
+
+def random_terminal(rng, depth, has_looks):
+    while True:
+        pattern = random_pattern(rng, depth, has_looks)
+        min_width, _ = re._parser.parse(pattern).getwidth()
+        if min_width > 0:  # Lark refuses a terminal that can be empty
+            flags = rng.choice(["", "", "", "i", "s"])
+            return f"/{pattern}/{flags}"
+
+
+def random_grammar(rng, has_looks):
+    """`start` has one alternative, as Lark crashes if two of them end at different offsets."""
+    lines = [
+        "start: top",
+        f"top: {rng.choice(TOP_BODIES)}",
+        f"x: {rng.choice(INNER_BODIES)}",
+        f"A: {random_terminal(rng, rng.randint(1, 3), has_looks)}",
+        f"B: {random_terminal(rng, rng.randint(0, 2), has_looks)}",
+    ]
+    ignorable = IGNORABLE + [random_terminal(rng, 2, has_looks) for _ in range(4)]
+    for terminal in rng.sample(ignorable, rng.randrange(3)):
+        lines.append(f"%ignore {terminal}")
     return "\n".join(lines)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("looks", [False, True])
-def test_a_grammar_has_no_text_that_lark_rejects(seed, looks):
+@pytest.mark.parametrize("has_looks", [False, True])
+def test_a_grammar_has_no_text_that_lark_rejects(seed, has_looks):
     rng = random.Random(seed)
     texts = [*texts_over("ab ", 4), *texts_over("aA\n", 3)]
     for _ in range(12):
-        source = grammar(rng, looks)
-        parses = judge_of(source)
+        source = random_grammar(rng, has_looks)
+        parses = lark_parser(source)
         try:
             form = form_of(source)
         except ConstraintError as error:
-            assert looks or isinstance(error, UnsatisfiableError), source  # noqa: PT017
-            assert looks or not any(map(parses, texts)), source
+            if not has_looks:
+                assert isinstance(error, UnsatisfiableError), source  # noqa: PT017
+                assert not any(map(parses, texts)), source
             continue
-        accepted = [text for text in texts if accepts(form, text)]
-        if not looks:  # with none, the two agree exactly
+        accepted = accepted_among(texts, form)
+        if not has_looks:  # with none, the two agree exactly
             assert accepted == list(filter(parses, texts)), source
         sketch = sketch_of(form)
-        for text in accepted + [wander(form, rng, steps) for steps in range(7)]:
+        wandered = [wander(form, rng, steps) for steps in range(7)]
+        for text in accepted + wandered:
             assert parses(text), (source, text)
             assert accepts(sketch, text), (source, text)
 
@@ -221,10 +250,10 @@ def test_an_ignored_terminal_ends_exactly_where_re_does(seed):
     rng = random.Random(seed)
     texts = texts_over("ab \n", 3)
     for _ in range(25):
-        literal = terminal(rng, rng.randint(1, 4), looks=True)
-        source = f'start: top\ntop: "<" /[b\\n]+/?\n%ignore {literal}'
+        terminal = random_terminal(rng, rng.randint(1, 4), has_looks=True)
+        source = f'start: top\ntop: "<" /[b\\n]+/?\n%ignore {terminal}'
         with suppress(ConstraintError):
             form = form_of(source)
-            parses = judge_of(source)
+            parses = lark_parser(source)
             for text in texts:
                 assert accepts(form, f"<{text}") == parses(f"<{text}"), (source, text)

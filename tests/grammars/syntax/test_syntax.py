@@ -1,3 +1,5 @@
+"""What the regex, GBNF and Lark notations mean, and how their mistakes are reported."""
+
 import pytest
 
 from castwell.grammars.compile.compiler import parse
@@ -41,13 +43,19 @@ def test_texts(kind, source, allowed, refused):
 
 
 @pytest.mark.parametrize(
-    ("kind", "source", "words"),
+    ("kind", "source", "message"),
     [
         ("regex", r"\p{L}ab(c", "position 7"),
+        ("regex", r"a\p{Nope}", "position 1: unknown property"),
         ("regex", r"a(?=b)c", "no text matches"),
         ("regex", "a{1,9999999}", "repetitions"),
         ("grammar", 'root ::= "a"\n  missing', "line 2, column 3: rule `missing`"),
         ("grammar", 'root ::= ("a"', "line 1, column 10.*never closed"),
+        ("grammar", r'root ::= "\x4"', "column 11: incomplete escape"),
+        ("grammar", r'root ::= "a\q"', "column 12: unknown escape"),
+        ("grammar", r'root ::= "\ud800"', "column 11: .* is not a character"),
+        ("grammar", "root ::= [z-a]", "column 10: the range z-a is backwards"),
+        ("grammar", 'root ::= "a"{3,1}', "column 13: the repetition's maximum is below"),
         ("grammar", 'top ::= "a"', "no rule named `root`"),
         ("grammar", 'root ::= "la " root', "`root` can never end"),
         ("grammar", 'start: "a" (', "line 1 column"),
@@ -55,6 +63,6 @@ def test_texts(kind, source, allowed, refused):
         ("grammar", "start: X\n%declare X", "X has no pattern"),
     ],
 )
-def test_refusals(kind, source, words):
-    with pytest.raises(ConstraintError, match=words):
+def test_refusals(kind, source, message):
+    with pytest.raises(ConstraintError, match=message):
         parse(Constraint(kind, source))

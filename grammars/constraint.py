@@ -1,4 +1,4 @@
-"""What a caller asks the text to be, and the error for what cannot be given."""
+"""What a caller asks the text to be, and the errors for what cannot be given."""
 
 from typing import Literal
 
@@ -6,6 +6,8 @@ import msgspec
 
 Kind = Literal["json", "regex", "grammar", "choice"]
 Syntax = Literal["gbnf", "lark"]
+
+_MAX_NAMED_RULES = 10
 
 
 class Constraint(msgspec.Struct, frozen=True):
@@ -29,7 +31,7 @@ class UnsatisfiableError(ConstraintError):
 
 def never_ending(rules: list[str]) -> str:
     """Say why a grammar is unsatisfiable."""
-    listed = ", ".join(f"`{name}`" for name in rules[:10])
+    listed = ", ".join(f"`{name}`" for name in rules[:_MAX_NAMED_RULES])
     return f"no text matches the grammar: {listed} can never end"
 
 

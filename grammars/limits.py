@@ -10,12 +10,12 @@ SHORTEST_TEXT_BYTES = 1_000_000
 VALIDATION_VISITS = 200_000  # subschemas that a validator may have to try on one value
 PARSER_STEPS_PER_CHARACTER = 20_000
 INDENT = 64
+
 COMPILE_SECONDS = 3.0  # of processor time
 COMPILE_MEMORY_BYTES = 256 << 20  # beyond what the libraries take
 COMPILED_BYTES = 128 << 20
-LARGE_COMPILED_BYTES = (
-    512 << 10
-)  # from here, constraints are loaded one at a time and counted while in use
+# Constraints of this size or more are loaded one at a time, and counted while in use.
+LARGE_COMPILED_BYTES = 512 << 10
 COMPILE_STACK_BYTES = 8 << 20
 CHECK_SECONDS_PER_TEXT = 0.002  # added to the time for compiling
 CHECK_SECONDS_PER_CHARACTER = 0.000_05

@@ -8,15 +8,19 @@ import sys
 import threading
 import time
 
+_ORPHAN_POLL_SECONDS = 0.5
+
 
 def spawn(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """Return the child, and our end of the socket that it gets from `connect_to_parent`."""
     ours, theirs = socket.socketpair()
     with theirs:
-        # -P keeps the working folder off the path: it may well have an `app.py` or a `models/` of its own.
+        # -P keeps the working folder off the path, where its modules could hide ours.
         command = [sys.executable, "-P", "-m", module, str(theirs.fileno()), str(os.getpid())]
-        # glibc cannot trim the heaps that it otherwise gives each thread, and under the GIL they gain nothing.
+        # By default glibc gives each thread a heap. It cannot trim those, and under the GIL they
+        # gain nothing.
         environment = {"MALLOC_ARENA_MAX": "1", **os.environ}
-        # In a group of its own, Ctrl-C does not reach it while it is still importing and cannot ignore that.
+        # A group of its own keeps Ctrl-C from it while it is importing and cannot yet ignore that.
         child = subprocess.Popen(  # noqa: S603
             command,
             stdin=subprocess.DEVNULL,
@@ -28,19 +32,23 @@ def spawn(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
 
 
 def connect_to_parent() -> socket.socket:
-    """The child ends with its parent, and not before: a signal to stop may reach every process of a service."""
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.SIG_IGN)
-    end_with(int(sys.argv[2]))
-    connection = socket.socket(fileno=int(sys.argv[1]))
+    """Call this in the child. From then on it ends with its parent, and not before."""
+    descriptor, parent_pid = map(int, sys.argv[1:3])
+    # A signal to stop may reach every process of a service.
+    for stop_signal in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop_signal, signal.SIG_IGN)
+    end_with(parent_pid)
+    connection = socket.socket(fileno=descriptor)
     connection.set_inheritable(False)
     return connection
 
 
-def end_with(parent: int) -> None:
+def end_with(parent_pid: int) -> None:
+    """Make this process exit soon after its parent does."""
+
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
+        while os.getppid() == parent_pid:
+            time.sleep(_ORPHAN_POLL_SECONDS)
         os._exit(1)
 
     threading.Thread(target=watch, name="orphan-watch", daemon=True).start()

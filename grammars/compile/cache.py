@@ -1,4 +1,4 @@
-"""Compiled constraints, the least recently used of which make way when they take too many bytes."""
+"""An LRU cache of compiled constraints, bounded by their bytes."""
 
 import threading
 import time
@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from castwell.grammars import limits
 from castwell.grammars.compile.compiler import Blueprint, Compiler
-from castwell.grammars.compile.sandbox import MOST_PROCESSES, EngineOverwhelmedError, Sandbox
+from castwell.grammars.compile.sandbox import MAX_PROCESSES, EngineOverwhelmedError, Sandbox
 from castwell.grammars.compile.sandbox_jobs import Job
 from castwell.grammars.compile.shared_task import SharedTask
 from castwell.grammars.constraint import Constraint
@@ -20,8 +20,14 @@ from castwell.grammars.decoding.compiled import Compiled
 from castwell.grammars.engines import Engine, EngineName, load_engine
 from castwell.grammars.vocabulary import Vocabulary
 
-_Key = tuple[Constraint, int]
 _T = TypeVar("_T")
+
+
+class _Key(NamedTuple):
+    """Tenants share no entry."""
+
+    constraint: Constraint
+    tenant: int
 
 
 class Entry(NamedTuple):
@@ -30,42 +36,34 @@ class Entry(NamedTuple):
 
 
 class GrammarCache:
-    """Each caller gets a future of its own. Work stops once all who wait for it have cancelled theirs."""
+    """Each caller gets a future of its own. Work stops once all have cancelled theirs."""
 
     def __init__(
         self, vocabulary: Vocabulary, max_bytes: int, only_engine: EngineName | None = None
     ) -> None:
         self.max_bytes = max_bytes
-        self._sandbox = Sandbox(vocabulary, only_engine)
-        # An engine's recursion that fitted in the sandbox's stack is then sure to fit in these threads'.
-        threading.stack_size(4 * limits.COMPILE_STACK_BYTES)
-        # By tenant, and too few to take every sandbox: one tenant's hostile constraints hold up only its own.
-        self._threads = defaultdict[int, ThreadPoolExecutor](
-            partial(ThreadPoolExecutor, MOST_PROCESSES - 1, "compile")
-        )
-        self._large_loads = ThreadPoolExecutor(1, "load")
-        self._next_large_load = 0.0
-        self._engine = cache(partial(load_engine, vocabulary=vocabulary))
-        self._engine_locks = defaultdict[EngineName, threading.Lock](threading.Lock)
-        self._lock = threading.Lock()
-        self._entries: OrderedDict[_Key, Entry] = OrderedDict()
-        self._compiling: dict[_Key, SharedTask[Entry]] = {}
         self.bytes_used = 0
-        self._start(0, self._warm)
+        self._lock = threading.Lock()
+        self._entries: OrderedDict[_Key, Entry] = OrderedDict()  # least recently used first
+        self._compiling: dict[_Key, SharedTask[Entry]] = {}
 
-    def _warm(self, cancelled: threading.Event) -> None:
-        """Start a sandbox and load the usual engine before a request needs them."""
-        self._compile(Constraint("json", "true"), cancelled)
+        self._sandbox = Sandbox(vocabulary, only_engine)
+        self._get_engine = cache(partial(load_engine, vocabulary=vocabulary))
+        self._engine_locks = defaultdict[EngineName, threading.Lock](threading.Lock)
 
-    def _start(self, tenant: int, work: Callable[[threading.Event], _T]) -> Future[_T]:
-        task = SharedTask(work)
-        future = task.join()
-        self._threads[tenant].submit(task.run)
-        return future
+        # An engine's recursion that fitted in the sandbox's stack is sure to fit in these threads'.
+        threading.stack_size(4 * limits.COMPILE_STACK_BYTES)
+        # Too few to take every sandbox, so one tenant's hostile constraints hold up only its own.
+        new_threads = partial(ThreadPoolExecutor, MAX_PROCESSES - 1, "compile")
+        self._threads_by_tenant = defaultdict[int, ThreadPoolExecutor](new_threads)
+        self._large_load_thread = ThreadPoolExecutor(1, "load")
+        self._next_large_load_time = 0.0
+
+        self._submit(self._warm, tenant=0)
 
     def get(self, constraint: Constraint, tenant: int = 0) -> Future[Entry]:
-        """Callers who ask while it is still compiling share the one compilation. Tenants share no entry."""
-        key = constraint, tenant
+        """Callers who ask while the constraint is still compiling share the one compilation."""
+        key = _Key(constraint, tenant)
         with self._lock:
             if key in self._entries:
                 self._entries.move_to_end(key)
@@ -79,55 +77,47 @@ class GrammarCache:
             task = SharedTask(partial(self._compile_and_keep, key))
             self._compiling[key] = task
             future = task.join()
-            self._threads[tenant].submit(self._run_compilation, key, task)
+            self._threads_by_tenant[tenant].submit(self._run_compilation, key, task)
             return future
 
     def check(self, entry: Entry, texts: list[str], tenant: int = 0) -> Future[list[bool]]:
+        """Find, for each text, whether decoding could have produced it."""
         characters = sum(map(len, texts))
         seconds = limits.COMPILE_SECONDS
         seconds += len(texts) * limits.CHECK_SECONDS_PER_TEXT
         seconds += characters * limits.CHECK_SECONDS_PER_CHARACTER
         job = Job(Compiler.check, (entry.blueprint, texts), seconds)
-        return self._start(tenant, partial(self._sandbox.run, job))
+        return self._submit(partial(self._sandbox.run, job), tenant)
 
     def first_plan(self, entry: Entry, bans: Bans, tenant: int = 0) -> Future[Plan]:
-        job = Job(Compiler.first_plan, (entry.blueprint.form, bans))
-        return self._start(tenant, partial(self._sandbox.run, job))
+        """Find a whole text that avoids the bans."""
+        job = Job(Compiler.first_plan, (entry.blueprint.pickled_form, bans))
+        return self._submit(partial(self._sandbox.run, job), tenant)
+
+    def close(self) -> None:
+        for threads in self._threads_by_tenant.values():
+            threads.shutdown(cancel_futures=True)
+        self._large_load_thread.shutdown()
+        self._sandbox.close()
+
+    def _submit(self, work: Callable[[threading.Event], _T], tenant: int) -> Future[_T]:
+        task = SharedTask(work)
+        future = task.join()
+        self._threads_by_tenant[tenant].submit(task.run)
+        return future
+
+    def _warm(self, cancelled: threading.Event) -> None:
+        """Start a sandbox and load the usual engine before a request needs them."""
+        self._compile(Constraint("json", "true"), cancelled)
 
     def _run_compilation(self, key: _Key, task: SharedTask[Entry]) -> None:
         task.run()
         with self._lock:
-            if self._compiling.get(key) is task:
+            if self._compiling.get(key) is task:  # a cancelled task may have been replaced
                 del self._compiling[key]
 
-    def _compile(self, constraint: Constraint, cancelled: threading.Event) -> Entry:
-        blueprint: Blueprint
-        try:
-            blueprint = self._sandbox.run(Job(Compiler.compile, (constraint,)), cancelled)
-        except EngineOverwhelmedError:
-            blueprint = self._sandbox.run(Job(Compiler.compile_unmasked, (constraint,)), cancelled)
-        with self._engine_locks[blueprint.engine]:
-            engine = self._engine(blueprint.engine)
-        if blueprint.size < limits.LARGE_COMPILED_BYTES:
-            return Entry(blueprint, blueprint.load(engine))
-        return Entry(
-            blueprint, self._large_loads.submit(self._load_large, blueprint, engine).result()
-        )
-
-    def _load_large(self, blueprint: Blueprint, engine: Engine) -> Compiled:
-        """On the one thread, each reuses the memory of those that made way for it."""
-        time.sleep(max(self._next_large_load - time.monotonic(), 0))
-        with self._lock:
-            self._evict_down_to(self.max_bytes - blueprint.size)
-        started = time.thread_time()
-        compiled = blueprint.load(engine)
-        # Loading holds the GIL, so the step loop gets as long again before the next.
-        self._next_large_load = time.monotonic() + time.thread_time() - started
-        return compiled
-
     def _compile_and_keep(self, key: _Key, cancelled: threading.Event) -> Entry:
-        constraint, _ = key
-        entry = self._compile(constraint, cancelled)
+        entry = self._compile(key.constraint, cancelled)
         with self._lock:
             if key not in self._entries:
                 self._entries[key] = entry
@@ -135,17 +125,37 @@ class GrammarCache:
             self._evict_down_to(self.max_bytes)
         return entry
 
-    def _evict_down_to(self, size: int) -> None:
-        while self._entries and self.bytes_used > size:
-            self.bytes_used -= _size(*self._entries.popitem(last=False))
+    def _compile(self, constraint: Constraint, cancelled: threading.Event) -> Entry:
+        try:
+            blueprint = self._sandbox.run(Job(Compiler.compile, (constraint,)), cancelled)
+        except EngineOverwhelmedError:
+            blueprint = self._sandbox.run(Job(Compiler.compile_unmasked, (constraint,)), cancelled)
 
-    def close(self) -> None:
-        for threads in self._threads.values():
-            threads.shutdown(cancel_futures=True)
-        self._large_loads.shutdown()
-        self._sandbox.close()
+        with self._engine_locks[blueprint.engine]:
+            engine = self._get_engine(blueprint.engine)
+        if blueprint.size < limits.LARGE_COMPILED_BYTES:
+            compiled = blueprint.load(engine)
+        else:
+            compiled = self._large_load_thread.submit(self._load_large, blueprint, engine).result()
+        return Entry(blueprint, compiled)
+
+    def _load_large(self, blueprint: Blueprint, engine: Engine) -> Compiled:
+        """On the one thread, each reuses the memory of those that were evicted for it."""
+        time.sleep(max(self._next_large_load_time - time.monotonic(), 0))
+        with self._lock:
+            self._evict_down_to(self.max_bytes - blueprint.size)
+        started = time.thread_time()
+        compiled = blueprint.load(engine)
+        load_seconds = time.thread_time() - started
+        # Loading holds the GIL, so the step loop gets as long again before the next.
+        self._next_large_load_time = time.monotonic() + load_seconds
+        return compiled
+
+    def _evict_down_to(self, max_bytes: int) -> None:
+        while self._entries and self.bytes_used > max_bytes:
+            key, entry = self._entries.popitem(last=False)
+            self.bytes_used -= _size(key, entry)
 
 
 def _size(key: _Key, entry: Entry) -> int:
-    constraint, _ = key
-    return entry.compiled.size + len(constraint.source)
+    return entry.compiled.size + len(key.constraint.source)

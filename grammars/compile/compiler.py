@@ -1,4 +1,7 @@
-"""Compiles constraints and checks texts against them. A sandbox process does this, as any of it may stall or crash."""
+"""Compiles constraints, and checks texts against them.
+
+All of this runs in a sandbox process, as any of it may stall or crash.
+"""
 
 import json
 import pickle
@@ -32,45 +35,38 @@ from castwell.grammars.syntax.gbnf import looks_like_gbnf, parse_gbnf
 from castwell.grammars.syntax.lark import parse_lark
 from castwell.grammars.vocabulary import Segmenter, Vocabulary
 
-_PROBED_TOKENS = 64
+_SHORTEST_TEXT_FUEL = 60_000
+_MAX_PROBED_TOKENS = 64
+_ENGINE_LIMIT_ERRORS = (ValueError, RuntimeError, RecursionError, MemoryError)
+
+# For estimating the size of a loaded constraint.
 _UNPICKLED_GROWTH = 12
-_LAZY_BYTES = (
-    256 << 10
-)  # for what an engine, a validator and the drafter add as a constraint is used
+_LOADED_MASKS_GROWTH = 4
+_LAZY_BYTES = 256 << 10  # what an engine, a validator and the drafter add as it is used
+
+EngineOrReason = Engine | str  # the reason why the engine cannot be had
 
 
 class Blueprint(NamedTuple):
     """A compiled constraint, as bytes that can go to another process."""
 
-    form: bytes
+    pickled_form: bytes
     engine: EngineName
     masks: bytes
     min_tokens: int
     size: int  # an estimate of its bytes once it is loaded
 
     def load(self, engine: Engine) -> Compiled:
-        form = _load_form(self.form)
+        form = _load_form(self.pickled_form)
         form.warm()
         return Compiled(form, self.engine, engine.load(self.masks), self.min_tokens, self.size)
-
-
-def _load_form(pickled: bytes) -> Form:
-    form: Form = pickle.loads(pickled)  # noqa: S301 (made by `Compiler.compile`, never sent by a caller)
-    return form
-
-
-def _heap_bytes() -> int:
-    """What native libraries hold. Python's small objects are not among it."""
-    heap = psutil.heap_info()
-    return heap.heap_used + heap.mmap_used
 
 
 def parse(constraint: Constraint) -> Form:
     source = constraint.source
     if len(source) > limits.SOURCE_CHARACTERS:
-        raise TooComplexError(
-            f"the constraint is over {limits.SOURCE_CHARACTERS:,} characters long"
-        )
+        message = f"the constraint is over {limits.SOURCE_CHARACTERS:,} characters long"
+        raise TooComplexError(message)
     match constraint.kind:
         case "json":
             return JsonForm(source, constraint.extra_keys)
@@ -78,58 +74,77 @@ def parse(constraint: Constraint) -> Form:
             return RegexForm(source)
         case "choice":
             return ChoiceForm(json.loads(source))
-    is_gbnf = constraint.syntax == "gbnf" if constraint.syntax else looks_like_gbnf(source)
-    return GrammarForm(parse_gbnf(source) if is_gbnf else parse_lark(source))
+    if _is_gbnf(constraint):
+        return GrammarForm(parse_gbnf(source))
+    return GrammarForm(parse_lark(source))
+
+
+def _is_gbnf(constraint: Constraint) -> bool:
+    if constraint.syntax:
+        return constraint.syntax == "gbnf"
+    return looks_like_gbnf(constraint.source)
 
 
 class Compiler:
+    """Its public methods are the jobs that a sandbox can run."""
+
     def __init__(
-        self, vocabulary: Vocabulary, engine: Callable[[EngineName], Engine | str]
+        self, vocabulary: Vocabulary, get_engine: Callable[[EngineName], EngineOrReason]
     ) -> None:
-        """`engine` returns the named engine, or the reason why it cannot be had."""
-        self._vocabulary, self._engine = vocabulary, engine
+        self._vocabulary = vocabulary
+        self._get_engine = get_engine
 
     def compile(self, constraint: Constraint) -> Blueprint:
-        return self._compile(constraint, masked=True)
+        return self._compile(constraint, is_masked=True)
 
     def compile_unmasked(self, constraint: Constraint) -> Blueprint:
-        """For a constraint that overwhelms its engine: the masks allow any text, and the cursor works alone."""
-        return self._compile(constraint, masked=False)
+        """For a constraint that overwhelms its engine: masks allow any text, the cursor decides."""
+        return self._compile(constraint, is_masked=False)
 
-    def _compile(self, constraint: Constraint, masked: bool) -> Blueprint:
-        heap_before = _heap_bytes()
+    def _compile(self, constraint: Constraint, is_masked: bool) -> Blueprint:
+        # A schema's validator is measured, as it can be far larger than the schema.
+        heap_before = _native_heap_bytes()
         form = parse(constraint)
         form.warm()
-        validator_bytes = max(
-            _heap_bytes() - heap_before, 0
-        )  # it can be far larger than its schema
-        segmenter = Segmenter(self._vocabulary)
-        shortest = next(
-            (t for t in endings(form.start(), Fuel(60_000)) if segmenter.count(t) is not None), None
-        )
-        if shortest is None:
-            raise UnsatisfiableError(
-                "the model's tokens cannot spell any text that the constraint allows"
-            )
-        if fault := form.fault(shortest.decode()):
-            raise UnsatisfiableError(f"no text could be found that passes validation: {fault}")
-        tokens = segmenter.tokens(shortest)
+        validator_bytes = max(_native_heap_bytes() - heap_before, 0)
+
+        shortest_tokens = self._shortest_tokens(form)
         sketch = Sketch.of(form.sketch(), constraint.kind == "json")
-        pickled = pickle.dumps(form)
-        size = len(pickled) * _UNPICKLED_GROWTH + validator_bytes + _LAZY_BYTES
+        pickled_form = pickle.dumps(form)
+        size = len(pickled_form) * _UNPICKLED_GROWTH + validator_bytes + _LAZY_BYTES
         if size > limits.COMPILED_BYTES:
             raise TooComplexError(
                 f"once compiled, the constraint would take over {limits.COMPILED_BYTES >> 20} MiB"
             )
-        name, engine = self._engine_for(sketch)
-        masks = self._tested_masks(engine, sketch, tokens) if masked else None
-        masks = masks or engine.compile(ANYTHING)
-        return Blueprint(pickled, name, masks, max(len(tokens), 1), size + 4 * len(masks))
+
+        engine_name, engine = self._engine_for(sketch)
+        masks = None
+        if is_masked:
+            masks = self._tested_masks(engine, sketch, shortest_tokens)
+        if not masks:
+            masks = engine.compile(ANYTHING)
+        size += len(masks) * _LOADED_MASKS_GROWTH
+        min_tokens = max(len(shortest_tokens), 1)
+        return Blueprint(pickled_form, engine_name, masks, min_tokens, size)
+
+    def _shortest_tokens(self, form: Form) -> tuple[int, ...]:
+        """Return the tokens of the cheapest text that the form allows and the model can spell."""
+        segmenter = Segmenter(self._vocabulary)
+        for text in endings(form.start(), Fuel(_SHORTEST_TEXT_FUEL)):
+            if segmenter.count(text) is not None:
+                break
+        else:
+            message = "the model's tokens cannot spell any text that the constraint allows"
+            raise UnsatisfiableError(message)
+        fault = form.fault(text.decode())
+        if fault:
+            raise UnsatisfiableError(f"no text could be found that passes validation: {fault}")
+        return segmenter.tokens(text)
 
     def _engine_for(self, sketch: Sketch) -> tuple[EngineName, Engine]:
         reasons = []
         for name in CAPABILITIES[sketch.kind]:
-            engine = self._engine(name)
+            engine = self._get_engine(name)
             if not isinstance(engine, str):
                 return name, engine
             reasons.append(f"{name} {engine}")
@@ -139,31 +154,33 @@ class Compiler:
     def _tested_masks(
         self, engine: Engine, sketch: Sketch, sample: tuple[int, ...]
     ) -> bytes | None:
-        """Compile the sketch, then load and use it as the worker will, so that an engine fails here if anywhere."""
+        """Compile the sketch, or return None if it is past one of the engine's own limits.
+
+        The result is loaded and used as the worker will, so an engine fails here if anywhere.
+        """
         if not engine.suits(sketch):
             return None
-        # Only a caller's own grammar or regex can be ambiguous enough to stall a matcher on the way.
-        probed = 0 if sketch.kind == "json" else min(len(sample), _PROBED_TOKENS)
-        bits = np.zeros(bitmask_words(self._vocabulary.size), np.int32)
+        # Only a caller's own grammar or regex can be ambiguous enough to stall a matcher midway.
+        probed_tokens = []
+        if sketch.kind != "json":
+            probed_tokens = list(sample[:_MAX_PROBED_TOKENS])
+        bitmask = np.zeros(bitmask_words(self._vocabulary.size), np.int32)
         try:
-            compiled = engine.compile(sketch)
-            masks = LazyMatcher(engine.load(compiled))
-            follows = all(masks.fill(bits, list(sample[:count]), []) for count in range(probed + 1))
-        except (
-            ValueError,
-            RuntimeError,
-            RecursionError,
-            MemoryError,
-        ):  # past one of the engine's own limits
+            masks = engine.compile(sketch)
+            matcher = LazyMatcher(engine.load(masks))
+            for count in range(len(probed_tokens) + 1):
+                if not matcher.fill(bitmask, probed_tokens[:count], []):
+                    return None
+        except _ENGINE_LIMIT_ERRORS:
             return None
-        return compiled if follows else None
+        return masks
 
-    def first_plan(self, form: bytes, bans: Bans) -> Plan:
-        return find_first_plan(_load_form(form).start(), self._vocabulary, bans)
+    def first_plan(self, pickled_form: bytes, bans: Bans) -> Plan:
+        return find_first_plan(_load_form(pickled_form).start(), self._vocabulary, bans)
 
     def check(self, blueprint: Blueprint, texts: list[str]) -> list[bool]:
         """Return, for each text, whether decoding could have produced it."""
-        engine = self._engine(blueprint.engine)
+        engine = self._get_engine(blueprint.engine)
         if isinstance(engine, str):
             raise EngineUnavailableError(f"{blueprint.engine} {engine}")
         compiled = blueprint.load(engine)
@@ -171,8 +188,23 @@ class Compiler:
 
     def _could_produce(self, compiled: Compiled, text: bytes) -> bool:
         guide = Guide(compiled, self._vocabulary, budget=len(text) + compiled.min_tokens)
-        for token in self._vocabulary.encode.__wrapped__(text):
-            mask = guide.masks.compute_mask() if guide.output.cursor.needs_mask else None
-            if (mask is not None and not mask[token]) or not guide.offer(token):
+        for token in self._vocabulary.encode_uncached(text):
+            if guide.output.cursor.needs_mask:
+                mask = guide.masks.compute_mask()
+                if mask is not None and not mask[token]:
+                    return False
+            if not guide.offer(token):
                 return False
         return guide.output.text == text and guide.output.cursor.is_accepting
+
+
+def _load_form(pickled_form: bytes) -> Form:
+    # `Compiler.compile` made these bytes. They never come from a caller.
+    form: Form = pickle.loads(pickled_form)  # noqa: S301
+    return form
+
+
+def _native_heap_bytes() -> int:
+    """What native libraries hold. Python's small objects are not among it."""
+    heap = psutil.heap_info()
+    return heap.heap_used + heap.mmap_used

@@ -1,4 +1,7 @@
-"""Runs the compiler in child processes, so that a constraint which stalls or crashes it costs only its own request."""
+"""Runs the compiler in child processes, so that a stall or a crash costs only its own request.
+
+`Sandbox` hands each job to a child that `ForkServer` has made. In the child, `JobRunner` runs it.
+"""
 
 import signal
 import threading
@@ -6,20 +9,21 @@ import time
 from collections import deque
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from typing import Any, get_args
+from typing import TypeVar, cast, get_args
 
 from castwell.grammars.compile.fork_server import Child, ForkServer
-from castwell.grammars.compile.sandbox_jobs import Job
+from castwell.grammars.compile.sandbox_jobs import Job, Report
 from castwell.grammars.constraint import SandboxKilledError, TooComplexError
 from castwell.grammars.engines import EngineName
 from castwell.grammars.vocabulary import Vocabulary
 
-MOST_PROCESSES = 4
+MAX_PROCESSES = 4
 _PATIENCE_SECONDS = 0.2  # a job waits this long for a busy process, and then another is started
 _POLL_SECONDS = 0.2  # a cancelled job that ends within this time keeps its process
-_WALL_CLOCK_FACTOR = (
-    100  # times a job's processor time, after which its process is taken to be frozen
-)
+# A process is taken to be frozen after this many times its job's allowance of processor time.
+_WALL_CLOCK_FACTOR = 100
+
+_T = TypeVar("_T")
 
 
 class EngineOverwhelmedError(TooComplexError):
@@ -27,66 +31,79 @@ class EngineOverwhelmedError(TooComplexError):
 
 
 class _Slot:
-    """Room for one process, which is forked when a job needs it."""
+    """Holds one process, which is forked when a job needs it, and what it has reported."""
 
     def __init__(self) -> None:
         self.child: Child | None = None
-        self.loading: EngineName | None = None
-        self.loaded: EngineName | None = None  # by the child itself, and not by the fork server
-        self.uses_engine = False
+        self.loading_engine: EngineName | None = None
+        self.loaded_engine: EngineName | None = None  # by the child, and not by the fork server
+        self.has_used_engine = False
         self.is_bloated = False
 
-    def run(self, child: Child, job: Job, cancelled: threading.Event) -> Any:
+    def run(self, child: Child, job: Job[_T], cancelled: threading.Event) -> _T:
         self.child = child
-        self.uses_engine = False
+        self.has_used_engine = False
         child.connection.send(job)
         deadline = time.monotonic() + job.seconds * _WALL_CLOCK_FACTOR
         while True:
-            while not child.connection.poll(_POLL_SECONDS):
-                if cancelled.is_set() and not self.loading:  # the next job would only load it again
-                    self.end()
-                    raise CancelledError
-                if time.monotonic() > deadline:
-                    raise TimeoutError
-            kind, value = child.connection.recv()
-            match kind:
-                case "result":
-                    return value
-                case "error":
+            self._wait_for_report(child, deadline, cancelled)
+            report, value = child.connection.recv()
+            match report:
+                case Report.RESULT:
+                    return cast(_T, value)
+                case Report.ERROR:
                     raise value
-                case "loading":
-                    self.loading = value
-                case "loaded":
-                    self.loaded = value
-                case "uses engine":
-                    self.uses_engine = True
-                case "bloated":
+                case Report.LOADING:
+                    self.loading_engine = value
+                case Report.LOADED:
+                    self.loaded_engine = value
+                case Report.USES_ENGINE:
+                    self.has_used_engine = True
+                case Report.BLOATED:
                     self.is_bloated = True
 
+    def _wait_for_report(self, child: Child, deadline: float, cancelled: threading.Event) -> None:
+        while not child.connection.poll(_POLL_SECONDS):
+            # An engine is left to finish loading, as the next job would only load it again.
+            if cancelled.is_set() and not self.loading_engine:
+                self.end()
+                raise CancelledError
+            if time.monotonic() > deadline:
+                raise TimeoutError
+
     def end(self) -> int:
-        """Return the exit status. With no child, the fork server was killed."""
-        child, self.child = self.child, None
-        return child.end() if child else -signal.SIGKILL
+        """End the process, and return its exit status."""
+        child = self.child
+        if not child:  # the fork server was killed before it could make one
+            return -signal.SIGKILL
+        self.child = None
+        return child.end()
 
 
 class Sandbox:
-    """Its methods block, and any thread may call them."""
+    """A small pool of processes. Its methods block, and any thread may call them."""
 
     def __init__(self, vocabulary: Vocabulary, only_engine: EngineName | None = None) -> None:
         self._vocabulary = vocabulary
-        others = [name for name in get_args(EngineName) if only_engine and name != only_engine]
-        self._unavailable = dict.fromkeys(others, f"is ruled out by --engine {only_engine}")
+        self._unavailable_engines: dict[EngineName, str] = {}  # each with the reason
+        for name in get_args(EngineName):
+            if only_engine and name != only_engine:
+                self._unavailable_engines[name] = f"is ruled out by --engine {only_engine}"
         self._fork_server = ForkServer(vocabulary)
         self._idle: _Slot | None = None  # one spare is enough, and each takes memory
-        self._busy = 0
-        self._line: deque[threading.Thread] = deque()
+        self._busy_count = 0
+        # Without a queue, a thread that has just released a slot would take it again, for ever.
+        self._waiting: deque[threading.Thread] = deque()
         self._changed = threading.Condition()
 
-    def run(self, job: Job, cancelled: threading.Event) -> Any:
-        """Return the job's result. Once `cancelled` is set, the job is stopped."""
+    def run(self, job: Job[_T], cancelled: threading.Event) -> _T:
+        """Return the job's result. Once `cancelled` is set, the job is stopped.
+
+        If its process dies through no fault of the job's, the job runs again in another.
+        """
         was_killed = False
         while True:
-            slot = self._take()
+            slot = self._acquire()
             try:
                 if cancelled.is_set():
                     raise CancelledError
@@ -94,78 +111,83 @@ class Sandbox:
             except (EOFError, OSError):
                 status = slot.end()
             finally:
-                self._give_back(slot)
+                self._release(slot)
 
             if status == -signal.SIGKILL:  # no constraint causes this signal
                 if was_killed:
-                    raise SandboxKilledError(
-                        "the process that compiles constraints was killed twice in a row"
-                    )
+                    message = "the process that compiles constraints was killed twice in a row"
+                    raise SandboxKilledError(message)
                 was_killed = True
-            elif slot.loading:
-                self._unavailable[slot.loading] = f"crashed while loading (status {status})"
+            elif slot.loading_engine:
+                reason = f"crashed while loading (status {status})"
+                self._unavailable_engines[slot.loading_engine] = reason
             else:
-                raise _why_it_ended(slot, job, status)
-
-    def _fork(self) -> Child:
-        with self._changed:
-            if self._fork_server.has_ended:
-                self._fork_server = ForkServer(self._vocabulary)
-        return self._fork_server.fork(self._unavailable)
-
-    def _has_spare(self) -> bool:
-        return self._idle is not None or not self._busy
-
-    def _take(self) -> _Slot:
-        thread = threading.current_thread()
-        with self._changed:
-            self._line.append(
-                thread
-            )  # or one that has just given a slot back would take it again, for ever
-            self._changed.wait_for(
-                lambda: self._line[0] is thread and self._has_spare(), _PATIENCE_SECONDS
-            )
-            self._changed.wait_for(lambda: self._line[0] is thread and self._busy < MOST_PROCESSES)
-            self._line.popleft()
-            self._changed.notify_all()
-            slot, self._idle = self._idle or _Slot(), None
-            self._busy += 1
-        if (
-            slot.child and slot.child.connection.poll()
-        ):  # it was killed while idle, which is no fault of this job
-            slot.end()
-        return slot
-
-    def _give_back(self, slot: _Slot) -> None:
-        with self._changed:
-            is_kept = bool(slot.child) and not slot.is_bloated and not self._idle
-            if is_kept:
-                self._idle = slot
-            self._busy -= 1
-            self._changed.notify_all()
-        engine, slot.loaded = slot.loaded, None
-        if not is_kept:
-            slot.end()
-        if engine:
-            self._share(engine)
-
-    def _share(self, engine: EngineName) -> None:
-        """Have the fork server load an engine that has proved safe, so that no later child has to."""
-        with suppress(EOFError, OSError):  # the next job starts a new one
-            self._fork_server.preload(engine)
-        with self._changed:
-            older, self._idle = self._idle, None
-        if older:
-            older.end()
+                raise _error_for_exit(slot, status, job.seconds)
 
     def close(self) -> None:
         if self._idle:
             self._idle.end()
         self._fork_server.end()
 
+    def _fork(self) -> Child:
+        with self._changed:
+            if self._fork_server.has_ended:
+                self._fork_server = ForkServer(self._vocabulary)
+        return self._fork_server.fork(self._unavailable_engines)
 
-def _why_it_ended(slot: _Slot, job: Job, status: int) -> TooComplexError:
-    error = EngineOverwhelmedError if slot.uses_engine else TooComplexError
+    def _acquire(self) -> _Slot:
+        """Wait briefly for a process that exists already, and then settle for a new one."""
+        thread = threading.current_thread()
+
+        def is_first() -> bool:
+            return self._waiting[0] is thread
+
+        with self._changed:
+            self._waiting.append(thread)
+            self._changed.wait_for(lambda: is_first() and self._has_spare(), _PATIENCE_SECONDS)
+            self._changed.wait_for(lambda: is_first() and self._busy_count < MAX_PROCESSES)
+            self._waiting.popleft()
+            self._changed.notify_all()
+            slot = self._idle or _Slot()
+            self._idle = None
+            self._busy_count += 1
+        if slot.child and slot.child.connection.poll():
+            slot.end()  # it was killed while idle, which is no fault of this job
+        return slot
+
+    def _has_spare(self) -> bool:
+        return self._idle is not None or not self._busy_count
+
+    def _release(self, slot: _Slot) -> None:
+        with self._changed:
+            is_kept = bool(slot.child) and not slot.is_bloated and not self._idle
+            if is_kept:
+                self._idle = slot
+            self._busy_count -= 1
+            self._changed.notify_all()
+        engine = slot.loaded_engine
+        slot.loaded_engine = None
+        if not is_kept:
+            slot.end()
+        if engine:
+            self._share_engine(engine)
+
+    def _share_engine(self, engine: EngineName) -> None:
+        """Have the fork server load an engine that proved safe, so that no later child has to."""
+        with suppress(EOFError, OSError):  # the next job starts a new fork server
+            self._fork_server.preload(engine)
+        with self._changed:
+            forked_earlier = self._idle
+            self._idle = None
+        if forked_earlier:
+            forked_earlier.end()
+
+
+def _error_for_exit(slot: _Slot, status: int, allowed_seconds: float) -> TooComplexError:
     if status == -signal.SIGPROF:
-        return error(f"the constraint takes over {job.seconds:.3g} seconds to process")
-    return error("the constraint is too large or too deep: processing it crashed")
+        message = f"the constraint takes over {allowed_seconds:.3g} seconds to process"
+    else:
+        message = "the constraint is too large or too deep: processing it crashed"
+    if slot.has_used_engine:
+        return EngineOverwhelmedError(message)
+    return TooComplexError(message)

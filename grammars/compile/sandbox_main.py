@@ -12,24 +12,28 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 
 from castwell.grammars import limits
+from castwell.grammars.compile.compiler import EngineOrReason
 from castwell.grammars.compile.sandbox_jobs import JobRunner
-from castwell.grammars.engines import Engine, EngineName, load_engine
+from castwell.grammars.engines import EngineName, load_engine
 from castwell.grammars.processes import connect_to_parent, end_with
 from castwell.grammars.vocabulary import Vocabulary
 
+_FRAMES_PER_NESTING = 25  # Python frames allowed for each step into a constraint
+
 
 def _fork(
-    parent: Connection, vocabulary: Vocabulary, engines: dict[EngineName, Engine | str]
+    parent: Connection, vocabulary: Vocabulary, engines: dict[EngineName, EngineOrReason]
 ) -> int:
+    """Return the new sandbox's id. In the sandbox itself, this never returns."""
     with Connection(recv_handle(parent)) as connection:
-        own_pid = os.getpid()
+        fork_server_pid = os.getpid()
         gc.freeze()  # or a collection in the child would copy every page that it shares
         pid = os.fork()
         if pid:
             return pid
         try:
             parent.close()
-            end_with(own_pid)
+            end_with(fork_server_pid)
             with suppress(EOFError, ConnectionError):
                 JobRunner(connection, vocabulary, engines).serve()
         except BaseException:
@@ -40,22 +44,24 @@ def _fork(
 
 def _end(pid: int) -> int:
     os.kill(pid, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    _, wait_status = os.waitpid(pid, 0)
+    return os.waitstatus_to_exitcode(wait_status)
 
 
 def main() -> None:
     parent = Connection(connect_to_parent().detach())
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    sys.setrecursionlimit(25 * limits.NESTING)
+    sys.setrecursionlimit(_FRAMES_PER_NESTING * limits.NESTING)
     threading.stack_size(limits.COMPILE_STACK_BYTES)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
     vocabulary: Vocabulary = parent.recv()
     vocabulary.warm()
-    engines: dict[EngineName, Engine | str] = {}
+    engines: dict[EngineName, EngineOrReason] = {}
     while True:
         command, argument = parent.recv()
         match command:
-            case "fork":
+            case "fork":  # the argument has the engines that the child must not load
                 parent.send(_fork(parent, vocabulary, engines | argument))
             case "end":
                 parent.send(_end(argument))

@@ -15,13 +15,13 @@ class SharedTask(Generic[_T]):
         self._cancelled = threading.Event()
         self._lock = threading.Lock()
         self._waiters: set[Future[_T]] = set()
-        self._is_open = True
+        self._can_join = True
 
     def join(self) -> Future[_T]:
         """Return a future to wait on or to cancel. It is cancelled already if the task is over."""
         future: Future[_T] = Future()
         with self._lock:
-            if not self._is_open:
+            if not self._can_join:
                 future.cancel()
                 return future
             self._waiters.add(future)
@@ -32,7 +32,7 @@ class SharedTask(Generic[_T]):
         with self._lock:
             self._waiters.discard(future)
             if not self._waiters:
-                self._is_open = False
+                self._can_join = False
                 self._cancelled.set()
 
     def run(self) -> None:
@@ -50,6 +50,6 @@ class SharedTask(Generic[_T]):
     def _close(self) -> list[Future[_T]]:
         """Return the futures that still wait, which can then no longer be cancelled."""
         with self._lock:
-            self._is_open = False
+            self._can_join = False
             waiters = list(self._waiters)
         return [future for future in waiters if future.set_running_or_notify_cancel()]

@@ -1,3 +1,5 @@
+"""The grammar cache, with real sandbox processes."""
+
 import json
 import time
 from contextlib import suppress
@@ -12,7 +14,7 @@ from tests.support import stalling_grammar, wait_until
 
 @pytest.fixture(scope="module")
 def cache(vocabulary):
-    grammars = GrammarCache(vocabulary, most_bytes=1 << 20)
+    grammars = GrammarCache(vocabulary, max_bytes=1 << 20)
     yield grammars
     grammars.close()
 
@@ -26,7 +28,8 @@ def test_the_least_recently_used_make_way(cache):
     def entry(name):
         return cache.get(Constraint("regex", name)).result()
 
-    kept, dropped = entry("kept"), entry("dropped")
+    kept = entry("kept")
+    dropped = entry("dropped")
     for index in range(10):
         entry(f"other{index}")
         assert entry("kept") is kept
@@ -37,10 +40,8 @@ def test_the_least_recently_used_make_way(cache):
 def test_a_stalled_compilation_is_killed_while_others_go_on(cache):
     stalling = cache.get(Constraint("grammar", stalling_grammar()))
     time.sleep(0.1)
-    assert cache.check(cache.get(Constraint("regex", "a+")).result(), ["aa", "b"]).result() == [
-        True,
-        False,
-    ]
+    entry = cache.get(Constraint("regex", "a+")).result()
+    assert cache.check(entry, ["aa", "b"]).result() == [True, False]
     with pytest.raises(TooComplexError, match="seconds"):
         stalling.result()
     assert cache.get(Constraint("regex", "after")).result().compiled.min_tokens == 1
@@ -51,21 +52,27 @@ def test_a_pattern_that_explodes_runs_out_of_time_or_memory(cache):
         cache.get(Constraint("regex", "(a{1,300}){1,300}")).result()
 
 
-def sandboxes():
-    """Return the fork servers that this process has started, and their children."""
+def fork_servers():
+    """Return those that this process has started."""
+    module = "castwell.grammars.compile.sandbox_main"
     living = [child for child in psutil.Process().children() if child.status() != "zombie"]
-    servers = [
-        child for child in living if "castwell.grammars.compile.sandbox_main" in child.cmdline()
-    ]
-    return servers, [sandbox for server in servers for sandbox in server.children()]
+    return [child for child in living if module in child.cmdline()]
 
 
-@pytest.mark.parametrize("victims", [0, 1], ids=["fork server", "sandbox"])
-def test_a_job_whose_process_is_killed_from_outside_runs_again(cache, victims):
-    cache.get(Constraint("regex", f"warm{victims}")).result()
-    compiling = cache.get(Constraint("regex", f"[a-z]{{{20_000 + victims}}}"))
+def sandboxes():
+    return [sandbox for server in fork_servers() for sandbox in server.children()]
+
+
+@pytest.mark.parametrize(
+    ("victims", "length"),
+    [(fork_servers, 20_000), (sandboxes, 20_001)],
+    ids=["fork server", "sandbox"],
+)
+def test_a_job_whose_process_is_killed_from_outside_runs_again(cache, victims, length):
+    cache.get(Constraint("regex", f"warm{length}")).result()
+    compiling = cache.get(Constraint("regex", f"[a-z]{{{length}}}"))
     time.sleep(0.05)
-    for process in sandboxes()[victims]:
+    for process in victims():
         process.kill()
     assert compiling.result().compiled.min_tokens > 1000
 
@@ -74,7 +81,7 @@ def test_a_second_kill_is_not_blamed_on_the_constraint(cache):
     compiling = cache.get(Constraint("grammar", stalling_grammar(1)))
     while not compiling.done():
         time.sleep(0.2)
-        for process in sandboxes()[1]:
+        for process in sandboxes():
             with suppress(psutil.NoSuchProcess):
                 process.kill()
     with pytest.raises(SandboxKilledError):
@@ -82,7 +89,8 @@ def test_a_second_kill_is_not_blamed_on_the_constraint(cache):
 
 
 def test_a_compilation_goes_on_until_its_last_caller_leaves(cache):
-    leaving, staying = (cache.get(Constraint("regex", "[a-z]{30000}")) for _ in range(2))
+    leaving = cache.get(Constraint("regex", "[a-z]{30000}"))
+    staying = cache.get(Constraint("regex", "[a-z]{30000}"))
     assert leaving.cancel()
     assert staying.result().compiled.min_tokens > 1000
 

@@ -9,6 +9,7 @@ import click
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
+_SIGNATURE_BYTES = 512
 # Each is long enough that no table's first row begins with it.
 _SIGNATURES = {
     rb"%PDF-\d": "a PDF",
@@ -30,12 +31,13 @@ _SIGNATURES = {
     rb"PK\x03\x04.{26}mimetype.*opendocument\.spreadsheet": "an OpenDocument workbook",
     rb"PK\x03\x04.{26}mimetype.*opendocument\.": "an OpenDocument file",
 }
+_ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")  # the second is of an empty archive
 _OFFICE_FOLDERS = {
     "xl": "an Excel workbook",
     "word": "a Word document",
     "ppt": "a PowerPoint presentation",
 }
-_UNWRITABLE = {
+_UNWRITABLE_SUFFIXES = {
     "Parquet": (".parquet", ".pq"),
     "Arrow": (".arrow", ".feather", ".ipc"),
     "Avro": (".avro",),
@@ -58,25 +60,26 @@ def has_json_name(path: Path) -> bool:
 
 
 def check_writable(path: Path) -> None:
-    for kind, suffixes in _UNWRITABLE.items():
+    for kind, suffixes in _UNWRITABLE_SUFFIXES.items():
         if path.suffix.lower() in suffixes:
             message = f"{path} names {kind}, which Castwell cannot write; use .csv or .jsonl"
             raise click.BadParameter(message, param_hint="--output")
 
 
 def check_readable(path: Path, content: IO[bytes]) -> None:
-    if kind := _unreadable_kind(content):
+    kind = _unreadable_kind(content)
+    if kind:
         message = f"{path} is {kind}, which Castwell cannot read yet; it reads CSV and JSON"
         raise click.ClickException(message)
 
 
 def _unreadable_kind(content: IO[bytes]) -> str | None:
     content.seek(0)
-    start = content.read(512)
+    start = content.read(_SIGNATURE_BYTES)
     for signature, kind in _SIGNATURES.items():
         if re.match(signature, start, re.DOTALL):
             return kind
-    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+    if start.startswith(_ZIP_SIGNATURES):
         return _zipped_kind(content)
     return None
 

@@ -15,6 +15,19 @@ from castwell.app.records.formats import has_json_name
 from castwell.app.records.reading import Table
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+# With any other keyword at its root, a schema may allow keys that `properties` does not list.
+_SIMPLE_KEYWORDS = {
+    "type",
+    "properties",
+    "required",
+    "additionalProperties",
+    "title",
+    "description",
+    "$defs",
+    "definitions",
+    "$schema",
+    "$id",
+}
 
 
 class Result(NamedTuple):
@@ -44,53 +57,63 @@ class JsonLinesLayout:
         """Are the file's first `count` results those of the table's first rows?"""
         with path.open("rb") as file:
             for row in islice(self._table, count):
-                if not file.readline().startswith(b'{"input":' + msgspec.json.encode(row.cells)):
+                expected_start = b'{"input":' + msgspec.json.encode(row.cells)
+                if not file.readline().startswith(expected_start):
                     return False
         return True
 
 
 class CsvLayout:
+    """The input's columns, the record's fields or else one `value`, `status` and `note`."""
+
     def __init__(self, table: Table, schema: Any) -> None:
         self._table = table
         self._fields = _fields_of(schema)
 
     def header(self) -> bytes:
-        return codecs.BOM_UTF8 + self._encoded(self._names())  # the mark tells Excel it is UTF-8
+        # The mark tells Excel that the file is in UTF-8.
+        return codecs.BOM_UTF8 + self._encode(self._column_names())
 
     def line(self, result: Result) -> bytes:
-        values = [(result.value or {}).get(name) for name in self._fields] or [result.value]
-        given = self._given(result.cells)
-        return self._encoded([*given, *map(_cell, values), result.status, _cell(result.note)])
+        if self._fields:
+            record = result.value or {}
+            values = [record.get(name) for name in self._fields]
+        else:
+            values = [result.value]
+        outcome = [*map(_as_cell, values), result.status, _as_cell(result.note)]
+        return self._encode(self._input_cells(result.cells) + outcome)
 
     def begins_with_rows(self, path: Path, count: int) -> bool:
         """Are the file's first `count` results those of the table's first rows?"""
         # A kill may have cut the last line inside a character.
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
             written = csv.reader(file, delimiter=self._table.separator)
-            if next(written, []) != self._names():
+            if next(written, []) != self._column_names():
                 return False
             for row in islice(self._table, count):
-                given = self._given(row.cells)
-                if next(written, [])[: len(given)] != given:
+                expected = self._input_cells(row.cells)
+                cells = next(written, [])
+                if cells[: len(expected)] != expected:
                     return False
         return True
 
-    def _names(self) -> list[str]:
-        names = dict.fromkeys(self._table.columns)
-        for field in [*(self._fields or ["value"]), "status", "note"]:
-            name = field
+    def _column_names(self) -> list[str]:
+        names = dict.fromkeys(self._table.columns)  # an ordered set
+        value_columns = self._fields or ["value"]
+        for column in [*value_columns, "status", "note"]:
+            name = column
             while name in names:
                 name = f"result_{name}"
             names[name] = None
-        return list(map(_cell, names))
+        return list(map(_as_cell, names))
 
-    def _given(self, cells: dict[str, Any]) -> list[str]:
-        given = [cells.get(name, "") for name in self._table.columns]
+    def _input_cells(self, cells: dict[str, Any]) -> list[str]:
+        values = [cells.get(name, "") for name in self._table.columns]
         if self._table.is_csv:  # a spreadsheet's own cells stay as they were
-            return given
-        return list(map(_cell, given))
+            return values
+        return list(map(_as_cell, values))
 
-    def _encoded(self, cells: Iterable[str]) -> bytes:
+    def _encode(self, cells: Iterable[str]) -> bytes:
         line = io.StringIO()
         # All quoted, or a reader with another separator could find a formula inside a cell.
         csv.writer(line, delimiter=self._table.separator, quoting=csv.QUOTE_ALL).writerow(cells)
@@ -103,30 +126,26 @@ def layout_for(path: Path, table: Table, schema: Any) -> JsonLinesLayout | CsvLa
     return CsvLayout(table, schema)
 
 
-def _cell(value: Any) -> str:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
+def _as_cell(value: Any) -> str:
+    if value is None:
+        return ""
     if not isinstance(value, str):
-        return "" if value is None else json.dumps(value, ensure_ascii=False)
-    return f"'{value}" if value.lstrip().startswith(_FORMULA_STARTS) else value
+        return json.dumps(value, ensure_ascii=False)
+    if value.lstrip().startswith(_FORMULA_STARTS):
+        return f"'{value}"  # the apostrophe keeps a spreadsheet from running it
+    return value
 
 
 def _fields_of(schema: Any) -> list[str]:
-    """Return the columns for a record, or none if it could have other keys and must go whole into one."""
+    """Return a record's columns, or none if it could have other keys and must go whole into one."""
     if not isinstance(schema, dict) or schema.get("type") != "object":
         return []
-    plain = {
-        "type",
-        "properties",
-        "required",
-        "title",
-        "description",
-        "$defs",
-        "definitions",
-        "$schema",
-        "$id",
-    }
-    listed = list(schema.get("properties") or ())
-    closed = schema.get("additionalProperties", False) is False and set(schema) <= plain | {
-        "additionalProperties"
-    }
-    return listed if closed and set(schema.get("required") or ()) <= set(listed) else []
+    fields = list(schema.get("properties") or ())
+    if schema.get("additionalProperties", False) is not False:
+        return []
+    if not _SIMPLE_KEYWORDS.issuperset(schema):
+        return []
+    required = set(schema.get("required") or ())
+    if not required.issubset(fields):
+        return []
+    return fields

@@ -16,10 +16,13 @@ import click
 
 from castwell.app.records import formats
 
-csv.field_size_limit(1 << 30)
+_MAX_CELL_CHARACTERS = 1 << 30
+_BLOCK_BYTES = 1 << 20
+
+csv.field_size_limit(_MAX_CELL_CHARACTERS)
 
 
-class Record(NamedTuple):
+class CsvRow(NamedTuple):
     """A row of CSV, with the lines on which it begins and ends, counted from 1."""
 
     line: int
@@ -53,24 +56,28 @@ class Snapshot:
 
     def lines(self) -> Iterator[str]:
         self._text.seek(0)
-        if first := self._text.readline().removeprefix("\ufeff"):
+        first = self._text.readline().removeprefix("\ufeff")
+        if first:
             yield first
         while line := self._text.readline():
             yield line
 
-    def records(self, separator: str, line: int, strict: bool = True) -> Iterator[Record]:
-        """Read CSV from `line` on, so that a stray quote above it does no harm."""
-        return records(islice(self.lines(), line - 1, None), separator, line, strict)
+    def csv_rows(self, separator: str, first_line: int, strict: bool = True) -> Iterator[CsvRow]:
+        """Read CSV from `first_line` on, so that a stray quote above it does no harm."""
+        lines = islice(self.lines(), first_line - 1, None)
+        return parse_csv(lines, separator, first_line, strict)
 
 
-def records(lines: Iterator[str], separator: str, line: int, strict: bool) -> Iterator[Record]:
-    """`line` is the number of the first of `lines`."""
-    lines_above = line - 1
+def parse_csv(
+    lines: Iterator[str], separator: str, first_line: int, strict: bool
+) -> Iterator[CsvRow]:
+    """`first_line` is the number, in the file, of the first of `lines`."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    line = first_line
     try:
         for cells in reader:
-            last_line = lines_above + reader.line_num
-            yield Record(line, last_line, cells)
+            last_line = first_line - 1 + reader.line_num
+            yield CsvRow(line, last_line, cells)
             line = last_line + 1
     except csv.Error:
         raise csv.Error(f"line {line}: a quote is not closed at the end of its cell") from None
@@ -97,7 +104,7 @@ def _blocks(path: Path) -> Iterator[bytes]:
     try:
         with path.open("rb") as file:
             before = _version(file)
-            while block := file.read(1 << 20):
+            while block := file.read(_BLOCK_BYTES):
                 yield block
             if _version(file) != before:
                 raise click.ClickException(f"{path} changed while it was being read")
@@ -106,6 +113,7 @@ def _blocks(path: Path) -> Iterator[bytes]:
 
 
 def _version(file: IO[bytes]) -> tuple[int, int] | None:
+    """Return something that changes when the file does, or None for a pipe."""
     status = os.fstat(file.fileno())
     if not stat.S_ISREG(status.st_mode):
         return None

@@ -13,7 +13,7 @@ from contextlib import closing
 import click
 import pytest
 
-from castwell.app.records.prompt import Prompt
+from castwell.app.records.prompt_template import PromptTemplate
 from castwell.app.records.reading import Table
 
 
@@ -21,7 +21,9 @@ from castwell.app.records.reading import Table
 def read(tmp_path):
     def read(content, name="in.csv", **options):
         path = tmp_path / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        if isinstance(content, str):
+            content = content.encode()
+        path.write_bytes(content)
         with closing(Table(path, "{text}", **options)) as table:
             rows = list(table)
         assert len(rows) == table.count
@@ -147,32 +149,32 @@ TEXTS += ['a 5" nail', '"Quoted" words', "two\nlines", "a\nid,text\n1,b", "a\nte
 TITLES = ["People", "Export, text, 2024", "Text", '"Draft', "Report; March", "Made,2024-01-01"]
 
 
-def random_table(chance):
+def random_table(rng):
     """Return the file's content, and the rows in it."""
-    names = ["text", *chance.sample(["id", "name", "note", "kind"], chance.randint(0, 4))]
-    chance.shuffle(names)
+    names = ["text", *rng.sample(["id", "name", "note", "kind"], rng.randint(0, 4))]
+    rng.shuffle(names)
     rows = []
-    for number in range(chance.choice([1, 2, 3, 8, 70])):
-        row = {name: chance.choice([*TEXTS, f"{name} of {number}"]) for name in names}
+    for number in range(rng.choice([1, 2, 3, 8, 70])):
+        row = {name: rng.choice([*TEXTS, f"{name} of {number}"]) for name in names}
         if "id" in names:
             row["id"] = str(number)
         rows.append(row)
 
-    separator = chance.choice(",;\t|")
-    ending = chance.choice(["\n", "\r\n"])
+    separator = rng.choice(",;\t|")
+    ending = rng.choice(["\n", "\r\n"])
     file = io.StringIO()
-    file.write(chance.choice(["", "\ufeff"]))
-    if chance.random() < 0.1:
+    file.write(rng.choice(["", "\ufeff"]))
+    if rng.random() < 0.1:
         file.write(f"sep={separator}{ending}")
     titles = [title for title in TITLES if [title.lower()] != names]  # or it is the header
-    for title in chance.sample(titles, chance.choice([0, 0, 1, 1, 2])):
-        file.write(title + ending * chance.randint(1, 2))
-    quoting = chance.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    for title in rng.sample(titles, rng.choice([0, 0, 1, 1, 2])):
+        file.write(title + ending * rng.randint(1, 2))
+    quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
     writer = csv.writer(file, delimiter=separator, quoting=quoting, lineterminator=ending)
     writer.writerow(names)
     for row in rows:
         writer.writerow(row.values())
-        if chance.random() < 0.05:
+        if rng.random() < 0.05:
             file.write(ending)
     return file.getvalue(), rows
 
@@ -194,12 +196,12 @@ def test_random_tables_come_back_whole_or_are_refused(read):
 
 def test_random_tables_without_a_header_are_refused(read):
     for seed in range(300):
-        chance = random.Random(seed)
+        rng = random.Random(seed)
         file = io.StringIO()
-        writer = csv.writer(file, delimiter=chance.choice(",;\t|"))
-        width = chance.randint(1, 3)
-        for number in range(chance.choice([2, 8, 70])):
-            writer.writerow([number, *chance.choices(TEXTS, k=width)])
+        writer = csv.writer(file, delimiter=rng.choice(",;\t|"))
+        width = rng.randint(1, 3)
+        for number in range(rng.choice([2, 8, 70])):
+            writer.writerow([number, *rng.choices(TEXTS, k=width)])
         with pytest.raises(click.ClickException, match="line"):
             read(file.getvalue())
 
@@ -293,6 +295,7 @@ def test_an_unknown_encoding_is_refused(read, encoding):
 @pytest.mark.parametrize("example", ['{"a": 1}', '{"a":1}', '{"a": {"b": 1}}', "{a: 1}", "{}", "}"])
 def test_json_in_a_prompt_gets_a_hint(example):
     with pytest.raises(click.BadParameter, match="twice"):
-        Prompt("{text} as " + example)
+        PromptTemplate("{text} as " + example)
     doubled = example.replace("{", "{{").replace("}", "}}")
-    assert Prompt("{text} as " + doubled).fill({"text": "Ada"}) == "Ada as " + example
+    template = PromptTemplate("{text} as " + doubled)
+    assert template.fill({"text": "Ada"}) == "Ada as " + example

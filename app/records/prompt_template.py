@@ -1,17 +1,17 @@
-"""The prompt, which is filled from each row."""
+"""The text of `--prompt`, whose {column} fields are filled from each row."""
 
 import json
 import string
 import unicodedata
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 _BRACES_HINT = 'write a brace that is part of the text twice, as in {{"a": 1}}'
 
 
-def plain(name: str) -> str:
-    """Return the form in which the names of columns are compared."""
+def column_key(name: str) -> str:
+    """Return what is compared of a column's name: `Full_name` is the same as `full name`."""
     return " ".join(name.replace("_", " ").split()).casefold()
 
 
@@ -19,36 +19,49 @@ class UnusableRowError(Exception):
     """A row gives nothing to ask the model."""
 
 
-class Prompt:
+class _Piece(NamedTuple):
+    text: str
+    column: str | None  # whose value follows the text
+
+
+class PromptTemplate:
     def __init__(self, template: str) -> None:
-        try:
-            pieces = list(string.Formatter().parse(template))
-        except ValueError as error:
-            raise _refusal(f"{error}; {_BRACES_HINT}") from None
-        for _, name, spec, _ in pieces:
-            if name is not None and _is_json(name, spec or ""):
-                field = f"{name}:{spec}" if spec else name
-                raise _refusal(f"{{{field}}} is not a column; {_BRACES_HINT}")
-        self._pieces = [(text, name) for text, name, _, _ in pieces]
-        self.columns = [name for _, name in self._pieces if name is not None]
+        self._pieces = _parse(template)
+        self.columns = [piece.column for piece in self._pieces if piece.column is not None]
         if not self.columns:
             raise _refusal("it names no {column}")
 
     def fill(self, cells: dict[str, Any]) -> str:
-        by_plain_name = {plain(name): value for name, value in cells.items()}
+        cells_by_key = {column_key(name): value for name, value in cells.items()}
         values = {}
         for name in self.columns:
-            if plain(name) not in by_plain_name:
+            key = column_key(name)
+            if key not in cells_by_key:
                 raise UnusableRowError(f"it has no `{name}`")
-            values[name] = _text(cells.get(name, by_plain_name[plain(name)]))
+            values[name] = _as_text(cells.get(name, cells_by_key[key]))  # the exact name wins
         if not any(values.values()):  # the model would make a record up
             raise UnusableRowError(f"`{self.columns[0]}` is empty")
+
         parts = []
         for text, column in self._pieces:
             parts.append(text)
             if column is not None:
                 parts.append(values[column])
         return "".join(parts)
+
+
+def _parse(template: str) -> list[_Piece]:
+    try:
+        parsed = list(string.Formatter().parse(template))
+    except ValueError as error:
+        raise _refusal(f"{error}; {_BRACES_HINT}") from None
+    pieces = []
+    for text, name, spec, _ in parsed:
+        if name is not None and _is_json(name, spec or ""):
+            field = f"{name}:{spec}" if spec else name
+            raise _refusal(f"{{{field}}} is not a column; {_BRACES_HINT}")
+        pieces.append(_Piece(text, name))
+    return pieces
 
 
 def _refusal(message: str) -> click.BadParameter:
@@ -62,9 +75,10 @@ def _is_json(name: str, spec: str) -> bool:
     return name.lstrip().startswith(('"', "'")) or spec[0].isspace()
 
 
-def _text(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if value is None:
         return ""
     if not isinstance(value, str):
         value = json.dumps(value, ensure_ascii=False)
-    return unicodedata.normalize("NFC", value).replace("\r\n", "\n").replace("\xa0", " ").strip()
+    text = unicodedata.normalize("NFC", value)
+    return text.replace("\r\n", "\n").replace("\xa0", " ").strip()

@@ -1,11 +1,16 @@
-"""Writes made-up workloads for `castwell bench`: python benchmarks/workloads.py NAME [ROWS] > FILE"""
+"""Writes made-up workloads for `castwell bench`.
+
+python benchmarks/workloads.py NAME [ROWS] > FILE
+"""
 
 import json
 import random
 import sys
 
 STRING = {"type": "string"}
-TOPICS = "tides bees glaciers bread lenses canals owls salt maps clocks kites moss drums wool comets ink".split()
+TOPICS = (
+    "tides bees glaciers bread lenses canals owls salt maps clocks kites moss drums wool comets ink"
+).split()
 ANGLES = [
     "the history of",
     "a surprising fact about",
@@ -24,6 +29,7 @@ GOODS = [
 ]
 CITIES = ["Porto", "Leeds", "Osaka", "Quito", "Tartu", "Perth", "Accra", "Lyon"]
 NAMES = ["Amara", "Bruno", "Chen", "Dalia", "Emil", "Farah", "Goran", "Hana"]
+TRANSPORTS = ["air", "road", "sea"]
 
 
 def record(**properties):
@@ -36,24 +42,25 @@ def record(**properties):
     }
 
 
-def ask(text, **fields):
+def workload_row(text, **fields):
     return {"messages": [{"role": "user", "content": text}], **fields}
 
 
 def order_text(rng):
-    name, goods, city = rng.choice(NAMES), rng.choice(GOODS), rng.choice(CITIES)
-    return f"{name} ordered {rng.randint(2, 90)} {goods}, to be sent to {city} by {rng.choice(['air', 'road', 'sea'])}."
+    name = rng.choice(NAMES)
+    goods = rng.choice(GOODS)
+    city = rng.choice(CITIES)
+    count = rng.randint(2, 90)
+    transport = rng.choice(TRANSPORTS)
+    return f"{name} ordered {count} {goods}, to be sent to {city} by {transport}."
 
 
 def orders(rng):
     schema = record(
-        buyer=STRING,
-        count={"type": "integer"},
-        goods=STRING,
-        city=STRING,
-        by={"enum": ["air", "road", "sea"]},
+        buyer=STRING, count={"type": "integer"}, goods=STRING, city=STRING, by={"enum": TRANSPORTS}
     )
-    return ask(f"Extract the order as JSON. {order_text(rng)}", schema=schema, max_tokens=96)
+    prompt = f"Extract the order as JSON. {order_text(rng)}"
+    return workload_row(prompt, schema=schema, max_tokens=96)
 
 
 def question(rng):
@@ -61,19 +68,23 @@ def question(rng):
 
 
 def free_text(rng):
-    return ask(question(rng), max_tokens=96)
+    return workload_row(question(rng), max_tokens=96)
 
 
 def long_strings(rng):
-    return ask(
-        question(rng),
-        schema=record(essay={**STRING, "minLength": 400, "maxLength": 400}),
-        max_tokens=400,
-    )
+    schema = record(essay={**STRING, "minLength": 400, "maxLength": 400})
+    return workload_row(question(rng), schema=schema, max_tokens=400)
+
+
+WORKLOADS = {"orders": orders, "free-text": free_text, "long-strings": long_strings}
+
+
+def main(name, rows=128):
+    make_row = WORKLOADS[name]
+    rng = random.Random(0)
+    for _ in range(int(rows)):
+        print(json.dumps(make_row(rng)))
 
 
 if __name__ == "__main__":
-    make = {"orders": orders, "free-text": free_text, "long-strings": long_strings}[sys.argv[1]]
-    rng = random.Random(0)
-    for _ in range(int(sys.argv[2]) if sys.argv[2:] else 128):
-        print(json.dumps(make(rng)))
+    main(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""Watches a server as a well-behaved caller and its operator would, from a process of its own."""
+"""Watches a server from another process, as a well-behaved caller and its operator would."""
 
 import itertools
 import multiprocessing
@@ -13,43 +13,48 @@ import psutil
 from tests.support import record
 
 KEY = "bystander"
+ASK_PAUSE_SECONDS = 0.1
+PROBE_PAUSE_SECONDS = 0.04
 
 
-class Worst(NamedTuple):
+class Reading(NamedTuple):
+    """The worst that was seen since the last reading."""
+
     answer_seconds: float  # of the bystander's small request; infinite if one failed
-    live_seconds: float
+    live_seconds: float  # of the liveness probe
     megabytes: dict[str, int]  # by kind of process
 
 
 def small_request(number):
     """Every other one has a schema that must be compiled first."""
-    year = {"type": "integer", "maximum": 3000 + number % 2 * number}
-    schema = record(name={"type": "string"}, year=year)
-    return {
-        "prompt": f"Ada Lovelace was born in {1000 + number % 999}.",
-        "schema": schema,
-        "temperature": 0,
-    }
+    max_year = 3000
+    if number % 2:
+        max_year += number
+    schema = record(name={"type": "string"}, year={"type": "integer", "maximum": max_year})
+    prompt = f"Ada Lovelace was born in {1000 + number % 999}."
+    return {"prompt": prompt, "schema": schema, "temperature": 0}
 
 
-def megabytes(main):
-    """Mapped libraries are left out, as the processes share them."""
+def megabytes(http_process):
+    """Return the size of the largest process of each kind."""
     sizes = {}
     with suppress(psutil.NoSuchProcess):
-        workers = main.children()
+        workers = http_process.children()
         sandboxes = [sandbox for worker in workers for sandbox in worker.children(recursive=True)]
-        for kind, processes in {"http": [main], "worker": workers, "sandbox": sandboxes}.items():
-            for memory in (process.memory_info() for process in processes):
-                sizes[kind] = max(sizes.get(kind, 0), (memory.rss - memory.shared) >> 20)
+        kinds = {"http": [http_process], "worker": workers, "sandbox": sandboxes}
+        for kind, processes in kinds.items():
+            for process in processes:
+                memory = process.memory_info()
+                private_bytes = memory.rss - memory.shared  # so without mapped libraries
+                sizes[kind] = max(sizes.get(kind, 0), private_bytes >> 20)
     return sizes
 
 
 class _Watcher:
     def __init__(self, url, pid):
         self._url = url
-        self._main = psutil.Process(pid)
-        self._numbers = itertools.count()
-        self._asked = threading.Condition()
+        self._http_process = psutil.Process(pid)
+        self._answered = threading.Condition()
         self._reset()
         for watch in (self._ask, self._probe):
             threading.Thread(target=watch, daemon=True).start()
@@ -60,39 +65,36 @@ class _Watcher:
         self._megabytes = {}
 
     def _ask(self):
-        client = httpx.Client(
-            base_url=self._url, headers={"authorization": f"Bearer {KEY}"}, timeout=60
-        )
-        while True:
-            seconds = _time(
-                lambda: client.post("/generate/json", json=small_request(next(self._numbers)))
-            )
-            with self._asked:
+        headers = {"authorization": f"Bearer {KEY}"}
+        client = httpx.Client(base_url=self._url, headers=headers, timeout=60)
+        for number in itertools.count():
+            seconds = _time_request(client, "POST", "/generate/json", small_request(number))
+            with self._answered:
                 self._answer_seconds = max(self._answer_seconds, seconds)
-                self._asked.notify()
-            time.sleep(0.1)
+                self._answered.notify()
+            time.sleep(ASK_PAUSE_SECONDS)
 
     def _probe(self):
         client = httpx.Client(base_url=self._url, timeout=60)
         while True:
-            seconds = _time(lambda: client.get("/health/live"))
+            seconds = _time_request(client, "GET", "/health/live")
             self._live_seconds = max(self._live_seconds, seconds)
-            for kind, size in megabytes(self._main).items():
+            for kind, size in megabytes(self._http_process).items():
                 self._megabytes[kind] = max(self._megabytes.get(kind, 0), size)
-            time.sleep(0.04)
+            time.sleep(PROBE_PAUSE_SECONDS)
 
-    def worst(self):
-        with self._asked:
-            self._asked.wait()  # the request that is underway belongs to this period
-            worst = Worst(self._answer_seconds, self._live_seconds, self._megabytes)
+    def take_reading(self):
+        with self._answered:
+            self._answered.wait()  # the request that is underway belongs to this period
+            reading = Reading(self._answer_seconds, self._live_seconds, self._megabytes)
             self._reset()
-        return worst
+        return reading
 
 
-def _time(send):
+def _time_request(client, method, route, body=None):
     started = time.monotonic()
     try:
-        send().raise_for_status()
+        client.request(method, route, json=body).raise_for_status()
     except httpx.HTTPError:
         return float("inf")
     return time.monotonic() - started
@@ -102,25 +104,24 @@ def _serve(url, pid, pipe):
     watcher = _Watcher(url, pid)
     with suppress(EOFError):
         while pipe.recv():
-            pipe.send(watcher.worst())
+            pipe.send(watcher.take_reading())
 
 
 @contextmanager
 def bystander(server):
-    """Give a function that returns the worst that was seen since it was last called."""
+    """Give a function that takes a `Reading`."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(
-        target=_serve, args=(server.url, server.process.pid, theirs), daemon=True
-    )
+    arguments = (server.url, server.process.pid, theirs)
+    process = context.Process(target=_serve, args=arguments, daemon=True)
     process.start()
 
-    def worst():
+    def take_reading():
         ours.send(True)
         return ours.recv()
 
     try:
-        yield worst
+        yield take_reading
     finally:
         process.kill()
         process.join()

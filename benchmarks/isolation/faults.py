@@ -1,5 +1,9 @@
-"""Requests that ask for far more work than their size suggests. Each function returns the statuses that it got."""
+"""Requests that ask for far more work than their size suggests.
 
+Each fault is a function that returns the statuses that it got.
+"""
+
+import itertools
 import json
 import socket
 import string
@@ -20,13 +24,15 @@ PROMPTS = [f"Story {number}:" for number in range(32)]
 LONG_PROMPT = "All work and no play makes a dull day. " * 780
 AMBIGUOUS = 'root ::= x{900}\nx ::= x x x | x x | "a"'
 END_TOKEN = 2
+VOCABULARY_SIZE = 49_152
 
 
 def post(server, route, body, seconds=PATIENCE_SECONDS):
-    content = body if isinstance(body, bytes) else json.dumps(body).encode()
+    if not isinstance(body, bytes):
+        body = json.dumps(body).encode()
     headers = {"authorization": f"Bearer {KEY}", "content-type": "application/json"}
     try:
-        return server.post(route, content=content, headers=headers, timeout=seconds).status_code
+        return server.post(route, content=body, headers=headers, timeout=seconds).status_code
     except httpx.TimeoutException:
         return LEFT
 
@@ -43,19 +49,16 @@ def integers_past_64_bits(server):
         {"role": "assistant", "tool_calls": [call]},
         {"role": "tool", "content": "Done."},
     ]
+    with_variable = {"prompt": "x", "regex": "a", "chat_template_kwargs": {"x": 2**64}}
     return [
-        post(
-            server,
-            "/generate/regex",
-            {"prompt": "x", "regex": "a", "chat_template_kwargs": {"x": 2**64}},
-        ),
+        post(server, "/generate/regex", with_variable),
         post(server, "/v1/chat/completions", {"messages": history, "max_tokens": 2}),
     ]
 
 
 def many_required_properties(server):
     schema = record(**{f"p{number}": {"type": "integer"} for number in range(3500)})
-    return [post(server, "/grammars/check", {"schema": schema}, 60)]
+    return [post(server, "/grammars/check", {"schema": schema}, seconds=60)]
 
 
 def long_lists_of_bad_items(server):
@@ -70,17 +73,12 @@ def long_lists_of_bad_items(server):
 
 def a_large_regex_for_every_copy(server):
     regex = f"(?#{'x' * 1_000_000})[a-z ]+"
-    return [
-        post(
-            server,
-            "/v1/completions",
-            {"prompt": PROMPTS, "n": 32, "regex": regex, "max_tokens": 50},
-        )
-    ]
+    body = {"prompt": PROMPTS, "n": 32, "regex": regex, "max_tokens": 50}
+    return [post(server, "/v1/completions", body)]
 
 
 def every_token_biased_for_every_copy(server):
-    biases = {token: -100 if token % 2 else 1 for token in range(49_152)}
+    biases = dict(zip(range(VOCABULARY_SIZE), itertools.cycle([1, -100])))
     body = {
         "prompt": PROMPTS,
         "n": 32,
@@ -100,12 +98,8 @@ def every_printable_character_banned(server):
 def most_pairs_of_letters_banned(server):
     letters = string.ascii_lowercase + " "
     words = [first + second for first in letters for second in letters]
-    body = {
-        "prompt": PROMPTS[:4],
-        "n": 32,
-        "bad_words": words,
-        "regex": r"[a-z ]{200}|[a-z0-9 ]{300}",
-    }
+    regex = "[a-z ]{200}|[a-z0-9 ]{300}"
+    body = {"prompt": PROMPTS[:4], "n": 32, "bad_words": words, "regex": regex}
     return [post(server, "/v1/completions", body)]
 
 
@@ -139,7 +133,7 @@ def many_requests_with_a_slow_grammar(server):
 def slow_regexes_whose_clients_leave(server):
     bodies = [{"prompt": "x", "regex": f"(a{{1,300}}){{1,{300 - number}}}"} for number in range(9)]
     return [
-        *at_once(server, "/generate/regex", bodies, 1),
+        *at_once(server, "/generate/regex", bodies, seconds=1),
         post(server, "/grammars/check", {"regex": "trivial"}),
     ]
 
@@ -151,19 +145,18 @@ def slow_regexes_whose_clients_stay(server):
 
 def schemas_with_large_validators(server):
     def schema(mark):
-        return record(
-            **{
-                f"p{number}": {"pattern": rf"^\p{{L}}{{1,40}}{mark}{number}$"}
-                for number in range(40)
-            }
-        )
+        properties = {}
+        for number in range(40):
+            properties[f"p{number}"] = {"pattern": rf"^\p{{L}}{{1,40}}{mark}{number}$"}
+        return record(**properties)
 
-    return at_once(server, "/grammars/check", [{"schema": schema(mark)} for mark in "abcdef"], 60)
+    bodies = [{"schema": schema(mark)} for mark in "abcdef"]
+    return at_once(server, "/grammars/check", bodies, seconds=60)
 
 
 def as_many_texts_as_allowed(server):
     texts = [f"text number {number}" for number in range(limits.CHECKED_TEXTS)]
-    return [post(server, "/grammars/check", {"regex": "[a-z ]+[0-9]+", "texts": texts}, 60)]
+    return [post(server, "/grammars/check", {"regex": "[a-z ]+[0-9]+", "texts": texts}, seconds=60)]
 
 
 def many_large_bodies(server):
@@ -173,7 +166,11 @@ def many_large_bodies(server):
 
 
 def many_waiting_requests_with_large_fields(server):
-    body = {"prompt": "x", "logit_bias": dict.fromkeys(range(49_152), 1), "max_tokens": 999}
+    body = {
+        "prompt": "x",
+        "logit_bias": dict.fromkeys(range(VOCABULARY_SIZE), 1),
+        "max_tokens": 999,
+    }
     return at_once(server, "/v1/completions", [json.dumps(body).encode()] * 100)
 
 
@@ -186,21 +183,28 @@ def many_waiting_requests_with_large_constraints(server):
 
 def bodies_that_stop_one_byte_short(server):
     size = 8 << 20
-    head = f"POST /generate/json HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {KEY}\r\nContent-Length: {size}\r\n\r\n"
+    head = (
+        "POST /generate/json HTTP/1.1\r\n"
+        "Host: x\r\n"
+        f"Authorization: Bearer {KEY}\r\n"
+        f"Content-Length: {size}\r\n\r\n"
+    )
+    address = (server.base_url.host, server.base_url.port)
     with ExitStack() as stack:
         connections = []
         for _ in range(60):
-            connection = stack.enter_context(
-                socket.create_connection((server.base_url.host, server.base_url.port))
-            )
+            connection = stack.enter_context(socket.create_connection(address))
             connection.sendall(head.encode() + b" " * (size - 1))
             connections.append(connection)
         time.sleep(limits.SILENT_SECONDS)
-        for connection in connections:
-            connection.settimeout(10)
-        return [
-            int(connection.makefile("rb").read().split()[1]) for connection in connections
-        ]  # read to the close
+        return [read_status(connection) for connection in connections]
+
+
+def read_status(connection):
+    connection.settimeout(10)
+    reply = connection.makefile("rb").read()  # to the close
+    _, status, *_ = reply.split()
+    return int(status)
 
 
 # With the statuses that each may get.

@@ -1,6 +1,7 @@
 """Bodies in which one list, string or number has been grown to its limit or past it, valid or not.
 
 They are made from the routes' own models, so a new field is covered as soon as it exists.
+Some take megabytes, so each is built only when it is sent.
 """
 
 import json
@@ -13,6 +14,8 @@ from castwell.app.api import limits, native
 from castwell.app.http.openai import chat, completions, responses
 
 BODY_BYTES = 8 << 20
+LONG_TEXT_BYTES = BODY_BYTES - 999  # which leaves enough for the rest of a body
+SPARE_VALUES = 99  # likewise
 SHORT = {"max_tokens": 4, "on_length": "close"}
 HELLO = [{"role": "user", "content": "Hello."}]
 ROUTES = {
@@ -32,15 +35,27 @@ ROUTES = {
 # A body may have only one of each of these.
 RIVALS = [{"prompt", "messages"}, {"schema", "regex", "grammar", "name", "choices"}]
 SMALLEST = {"string": "a", "integer": 1, "number": 1, "boolean": True, "null": None}
-HUGE_NUMBERS = [2**63, 2**64, -(2**64), 10**400, 1e308]
+PAST_64_BITS = [2**63, 2**64, -(2**64)]
+HUGE_NUMBERS = [*PAST_64_BITS, 10**400, 1e308]
+PAST_BOUND = {"maximum": 4096, "minimum": -4096}
 ALPHABETS = ["a", "ab c", "1 ", 'é😀"\\\n', "(", "[{,"]
-NESTED = "nested here"
+NESTED = "nested here"  # followed by a depth, a string that `_encode` turns into nested objects
 
 
 class Growth(NamedTuple):
+    """One way to make a value large."""
+
     label: str
     make: Callable[[], Any]
     must_fail: bool = False
+
+    def wrapped(self, wrap):
+        """Return the same growth, with `wrap` applied to its value."""
+        return self._replace(make=lambda: wrap(self.make()))
+
+    def inside(self, key, wrap):
+        """Return this as a growth of the container that `wrap` makes, and that has it at `key`."""
+        return self.wrapped(wrap)._replace(label=f"{key}: {self.label}")
 
 
 class Case(NamedTuple):
@@ -51,20 +66,27 @@ class Case(NamedTuple):
 
 
 class _Grower:
+    """Walks the JSON Schema of a request's model."""
+
     def __init__(self, definitions, rng):
         self._definitions = definitions
         self._rng = rng
 
     def _resolved(self, schema):
-        return self._definitions[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+        if "$ref" not in schema:
+            return schema
+        _, _, name = schema["$ref"].rpartition("/")
+        return self._definitions[name]
 
     def smallest(self, schema, number=0):
-        """Different numbers give different strings."""
+        """Return a small valid value. Different numbers give different strings."""
         schema = self._resolved(schema)
         if "anyOf" in schema:
             return self.smallest(schema["anyOf"][0], number)
-        if "const" in schema or "enum" in schema:
-            return schema.get("const", schema.get("enum", [None])[-1])
+        if "const" in schema:
+            return schema["const"]
+        if "enum" in schema:
+            return schema["enum"][-1]
         if "contentMediaType" in schema:
             return "{}"
         if schema.get("type") == "array":
@@ -99,121 +121,129 @@ class _Grower:
 
     def _model(self, schema):
         base = self.smallest(schema)
-        found = [
-            Growth(
-                "unknown fields",
-                lambda: base | dict.fromkeys(map(str, range(limits.VALUES - 99)), 1),
-            )
-        ]
+
+        def with_field(name, value):
+            return base | {name: value}
+
+        unknown_count = limits.VALUES - SPARE_VALUES
+        found = [Growth("unknown fields", lambda: base | _numbered_dict(unknown_count, 1))]
         for name, field in schema["properties"].items():
-            found += _inside(
-                name, lambda value, name=name: base | {name: value}, self.growths(field)
-            )
+            for growth in self.growths(field):
+                found.append(growth.inside(name, partial(with_field, name)))
         return found
 
     def _list(self, schema):
-        most, item = schema["maxItems"], schema["items"]  # every list must have a limit
+        max_items = schema["maxItems"]  # every list must have a limit
+        item = schema["items"]
 
-        def valid(count):
+        def valid_items(count):
             return [self.smallest(item, number) for number in range(count)]
 
+        def bad_items(count):
+            return [[]] * count
+
         found = [
-            Growth("full", partial(valid, most)),
-            Growth("one too many", partial(valid, most + 1), True),
+            Growth("full", partial(valid_items, max_items)),
+            Growth("one too many", partial(valid_items, max_items + 1), must_fail=True),
         ]
-        for count in (most, limits.VALUES // 2 - 99, BODY_BYTES // 4):
-            found.append(Growth(f"{count} bad items", lambda count=count: [[]] * count, count > 0))
-        return found + _inside("0", lambda value: [value], self.growths(item))
+        for count in (max_items, limits.VALUES // 2 - SPARE_VALUES, BODY_BYTES // 4):
+            make = partial(bad_items, count)
+            found.append(Growth(f"{count} bad items", make, must_fail=count > 0))
+        for growth in self.growths(item):
+            found.append(growth.inside("0", lambda value: [value]))
+        return found
 
     def _dict(self, schema):
-        most, item = schema.get("maxProperties"), schema["additionalProperties"]
-        item = {} if item is True else item
-
-        def filled(count, value):
-            return dict.fromkeys(map(str, range(count)), value)
+        max_keys = schema.get("maxProperties")
+        item = schema["additionalProperties"]
+        if item is True:
+            item = {}
+        valid_items = partial(_numbered_dict, value=self.smallest(item))
+        many = limits.VALUES // 2 - SPARE_VALUES
 
         found = [
-            Growth("full", partial(filled, most or limits.VALUES // 2 - 99, self.smallest(item))),
-            Growth("far too many", partial(filled, limits.VALUES + 1, self.smallest(item)), True),
-            Growth("bad items", partial(filled, limits.VALUES // 2 - 99, [])),
-            Growth("long key", lambda: {"1" * (BODY_BYTES - 999): self.smallest(item)}),
+            Growth("full", partial(valid_items, max_keys or many)),
+            Growth("far too many", partial(valid_items, limits.VALUES + 1), must_fail=True),
+            Growth("bad items", partial(_numbered_dict, many, [])),
+            Growth("long key", lambda: {"1" * LONG_TEXT_BYTES: self.smallest(item)}),
         ]
-        if most:
-            found.append(
-                Growth("one too many", partial(filled, most + 1, self.smallest(item)), True)
-            )
-        return found + _inside("0", lambda value: {"0": value}, self.growths(item))
+        if max_keys:
+            found.append(Growth("one too many", partial(valid_items, max_keys + 1), must_fail=True))
+        for growth in self.growths(item):
+            found.append(growth.inside("0", lambda value: {"0": value}))
+        return found
 
     def _string(self, schema):
-        def text(alphabet, size):
-            return (alphabet * size)[:size]
-
         alphabet = self._rng.choice(ALPHABETS)
-        widest = len(json.dumps(alphabet).encode()) - 2
+
+        def text(length):
+            return (alphabet * length)[:length]
+
         if "maxLength" in schema:
-            most = schema["maxLength"]
-            found = [Growth("full", partial(text, alphabet, most))]
-            found.append(Growth("one too long", partial(text, alphabet, most + 1), True))
-        else:
-            found = [Growth("long", partial(text, alphabet, int(10 ** self._rng.uniform(3, 6.3))))]
-        found.append(
-            Growth(
-                "fills the body",
-                partial(text, alphabet, (BODY_BYTES - 999) // widest * len(alphabet)),
-            )
-        )
-        if "contentMediaType" in schema:
-            found += [
-                Growth(g.label, lambda g=g: _encoded(g.make()).decode(), g.must_fail)
-                for g in self._anything()
+            found = [
+                Growth("full", partial(text, schema["maxLength"])),
+                Growth("one too long", partial(text, schema["maxLength"] + 1), must_fail=True),
             ]
+        else:
+            length = int(10 ** self._rng.uniform(3, 6.3))  # from a thousand to two million
+            found = [Growth("long", partial(text, length))]
+
+        alphabet_bytes = len(json.dumps(alphabet)) - len('""')
+        filling_length = LONG_TEXT_BYTES // alphabet_bytes * len(alphabet)
+        found.append(Growth("fills the body", partial(text, filling_length)))
+        if "contentMediaType" in schema:  # the string holds JSON
+            found += [growth.wrapped(_encode) for growth in self._anything()]
         return found
 
     def _number(self, schema):
-        found = [
-            Growth(f"{number:.3g}"[:9], lambda number=number: number) for number in HUGE_NUMBERS[:3]
-        ]
+        found = [_constant(f"{number:.3g}", number) for number in PAST_64_BITS]
         found.append(Growth("huge", partial(self._rng.choice, HUGE_NUMBERS)))
-        for bound, step in (("maximum", 1), ("minimum", -1)):
+        for bound, excess in PAST_BOUND.items():
             if bound in schema:
-                found.append(Growth(bound, lambda bound=bound: schema[bound]))
-                found.append(
-                    Growth(
-                        f"past the {bound}", lambda value=schema[bound] + 4096 * step: value, True
-                    )
-                )
+                found.append(_constant(bound, schema[bound]))
+                found.append(_constant(f"past the {bound}", schema[bound] + excess, must_fail=True))
         return found
 
     def _anything(self):
-        keys = limits.VALUES // 3 - 99
+        keys = limits.VALUES // 3 - SPARE_VALUES
         return [
             Growth("huge number", lambda: {"const": self._rng.choice(HUGE_NUMBERS)}),
-            Growth("long list", lambda: {"enum": list(range(limits.VALUES - 99))}),
-            Growth("too long a list", lambda: {"enum": [[]] * (BODY_BYTES // 6)}, True),
+            Growth("long list", lambda: {"enum": list(range(limits.VALUES - SPARE_VALUES))}),
+            Growth("too long a list", lambda: {"enum": [[]] * (BODY_BYTES // 6)}, must_fail=True),
             Growth("many keys", lambda: {"properties": {str(key): {} for key in range(keys)}}),
-            Growth("long string", lambda: {"const": "a" * (BODY_BYTES - 999)}),
+            Growth("long string", lambda: {"const": "a" * LONG_TEXT_BYTES}),
             Growth("deep", lambda: f"{NESTED} {self._rng.randrange(150, 1000)}"),
-            Growth("too deep", lambda: f"{NESTED} 100000", True),
+            Growth("too deep", lambda: f"{NESTED} 100000", must_fail=True),
         ]
 
 
-def _inside(step, wrap, growths):
-    return [Growth(f"{step}: {g.label}", lambda g=g: wrap(g.make()), g.must_fail) for g in growths]
+def _constant(label, value, must_fail=False):
+    return Growth(label, lambda: value, must_fail)
 
 
-def _encoded(value):
+def _numbered_dict(count, value):
+    return dict.fromkeys(map(str, range(count)), value)
+
+
+def _encode(value):
     """`json` cannot write deep nesting, so that is put in afterwards."""
-    before, found, after = json.dumps(value, separators=(",", ":")).partition(f'"{NESTED} ')
-    if not found:
-        return before.encode()
-    depth, _, after = after.partition('"')
-    return (before + '{"not":' * int(depth) + "{}" + "}" * int(depth) + after).encode()
+    text = json.dumps(value, separators=(",", ":"))
+    before, marker, rest = text.partition(f'"{NESTED} ')
+    if not marker:
+        return text
+    digits, _, after = rest.partition('"')
+    depth = int(digits)
+    return before + '{"not":' * depth + "{}" + "}" * depth + after
 
 
 def _body(base, growth):
     grown = growth.make()
-    ousted = {name for rivals in RIVALS if rivals & grown.keys() for name in rivals}
-    return _encoded({name: value for name, value in base.items() if name not in ousted} | grown)
+    displaced = set()
+    for rivals in RIVALS:
+        if not rivals.isdisjoint(grown):
+            displaced |= rivals
+    kept = {name: value for name, value in base.items() if name not in displaced}
+    return _encode(kept | grown).encode()
 
 
 def cases(seed):

@@ -2,13 +2,14 @@
 
 
 def template(call, before_calls="", between="", after_calls="", prompt_ending="", check=""):
-    return (
-        "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
-        "{% for m in messages %}" + check + "<|im_start|>{{ m.role }}\n{{ m.content }}"
-        "{% if m.tool_calls %}" + before_calls + "{% for call in m.tool_calls %}" + call
-        + "{{ '' if loop.last else " + repr(between) + " }}{% endfor %}" + after_calls + "{% endif %}"
-        "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n" + prompt_ending + "{% endif %}"
-    )  # fmt: skip
+    tools = "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
+    separator = "{{ '' if loop.last else " + repr(between) + " }}"
+    each_call = "{% for call in m.tool_calls %}" + call + separator + "{% endfor %}"
+    calls = "{% if m.tool_calls %}" + before_calls + each_call + after_calls + "{% endif %}"
+    message = "<|im_start|>{{ m.role }}\n{{ m.content }}" + calls + "<|im_end|>\n"
+    messages = "{% for m in messages %}" + check + message + "{% endfor %}"
+    opening = "<|im_start|>assistant\n" + prompt_ending
+    return tools + messages + "{% if add_generation_prompt %}" + opening + "{% endif %}"
 
 
 def refuse_if(condition):

@@ -1,4 +1,4 @@
-"""Faults that peers have shipped, on every engine, and on what is left when the others are broken."""
+"""Faults that peers have shipped, on each engine, with the other engines broken or ruled out."""
 
 import ipaddress
 
@@ -13,7 +13,8 @@ NESTED = 'root ::= "(" root ")" | "x"'
 
 @pytest.fixture(scope="module", params=["llguidance", "xgrammar", "outlines-core"])
 def engine_server(request, tmp_path_factory):
-    engine, broken = request.param, tmp_path_factory.mktemp("broken")
+    engine = request.param
+    broken = tmp_path_factory.mktemp("broken")
     faults = {
         "llguidance": {"xgrammar": "undefined_name", "outlines_core": "raise SystemExit(3)"},
         "xgrammar": {},
@@ -24,16 +25,17 @@ def engine_server(request, tmp_path_factory):
     }
     for package, code in faults[engine].items():
         (broken / f"{package}.py").write_text(code)
-    options = [] if faults[engine] else ["--engine", engine]
+    options = []
+    if not faults[engine]:
+        options = ["--engine", engine]
     with running_server(*options, env={"PYTHONPATH": str(broken)}) as server:
         yield engine, server
 
 
 def test_an_integer_is_an_integer(engine_server):
     engine, server = engine_server
-    reply = server.ok(
-        prompt='Repeat: {"n": 2.0}', schema=record(n={"type": "integer"}), temperature=0
-    )
+    schema = record(n={"type": "integer"})
+    reply = server.ok(prompt='Repeat: {"n": 2.0}', schema=schema, temperature=0)
     assert (reply["engine"], type(reply["value"]["n"])) == (engine, int)
     assert server.ok(**ADA)["value"] == {"name": "Ada Lovelace", "year": 1815}
     assert server.ok(prompt="x", choices=["only"])["text"] == "only"
@@ -41,15 +43,14 @@ def test_an_integer_is_an_integer(engine_server):
 
 def test_an_address_stops_where_it_must_and_no_sooner(engine_server):
     _, server = engine_server
-    ipaddress.IPv4Address(
-        server.ok(prompt="100.101.102.10319216 " * 5, raw=True, regex=IPV4, temperature=0)["text"]
-    )
-    assert server.ok(prompt="1.2.3.25\n" * 6, raw=True, regex=IPV4, temperature=0)[
-        "text"
-    ].startswith("1.2.3.25")
-    checked = server.post(
-        "/grammars/check", json={"regex": IPV4, "texts": ["1.2.3.25", "1.2.3.256"]}
-    )
+
+    def address_after(prompt):
+        return server.ok(prompt=prompt, raw=True, regex=IPV4, temperature=0)["text"]
+
+    ipaddress.IPv4Address(address_after("100.101.102.10319216 " * 5))
+    assert address_after("1.2.3.25\n" * 6).startswith("1.2.3.25")
+    texts = ["1.2.3.25", "1.2.3.256"]
+    checked = server.post("/grammars/check", json={"regex": IPV4, "texts": texts})
     assert checked.json()["accepted"] == [True, False]
 
 
@@ -57,9 +58,8 @@ def test_a_recursive_grammar_works_or_names_the_missing_package(engine_server):
     engine, server = engine_server
     reply = server.generate(prompt="x", grammar=NESTED, max_tokens=12, on_length="close")
     if engine == "outlines-core":
-        assert (
-            "xgrammar could not be loaded (OSError: bad symbol); llguidance crashed"
-            in error_of(reply)["message"]
-        )
+        reasons = "xgrammar could not be loaded (OSError: bad symbol); llguidance crashed"
+        assert reasons in error_of(reply)["message"]
     else:
-        assert (reply.json()["engine"], reply.json()["text"].strip("()")) == (engine, "x")
+        assert reply.json()["engine"] == engine
+        assert reply.json()["text"].strip("()") == "x"

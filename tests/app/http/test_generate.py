@@ -10,11 +10,15 @@ from tests.support import ADA, PERSON, error_of, record
 
 ESSAY = {
     "prompt": "Tell the whole history of bridges.",
+    "schema": record(essay={"type": "string", "minLength": 1}, done={"type": "boolean"}),
     "temperature": 0,
     "describe_schema": False,
     "max_tokens": 14,
 }
-ESSAY["schema"] = record(essay={"type": "string", "minLength": 1}, done={"type": "boolean"})
+
+
+def streamed_text(events):
+    return "".join(data["text"] for name, data in events if name == "token")
 
 
 def test_a_record_is_extracted(server):
@@ -23,10 +27,8 @@ def test_a_record_is_extracted(server):
     assert (reply["finish_reason"], reply["closed"]) == ("stop", [])
     again = server.ok(**ADA | {"schema": json.dumps(PERSON)})
     assert again["usage"]["cached_tokens"] == again["usage"]["prompt_tokens"] - 1
-    assert (
-        server.ok(**ADA, describe_schema=False)["usage"]["prompt_tokens"]
-        < reply["usage"]["prompt_tokens"]
-    )
+    undescribed = server.ok(**ADA, describe_schema=False)
+    assert undescribed["usage"]["prompt_tokens"] < reply["usage"]["prompt_tokens"]
 
 
 @pytest.mark.parametrize("temperature", [0, 1.5])
@@ -55,11 +57,9 @@ def test_each_route_conforms_streamed_or_not(server, constraint, pattern, temper
     reply = server.ok(**body, **constraint)
     assert re.fullmatch(pattern, reply["text"])
     *tokens, (last, done) = server.events(**body, **constraint)
-    assert (last, done["text"], "".join(data["text"] for _, data in tokens)) == (
-        "done",
-        reply["text"],
-        reply["text"],
-    )
+    assert last == "done"
+    assert done["text"] == reply["text"]
+    assert "".join(data["text"] for _, data in tokens) == reply["text"]
 
 
 def test_fields_stream_as_they_close(server):
@@ -72,9 +72,8 @@ def test_fields_stream_as_they_close(server):
         ("/n/1", {}),
         ("/n", [1, {}]),
     ]
-    assert (
-        "".join(data["text"] for name, data in events if name == "token") == events[-1][1]["text"]
-    )
+    _, done = events[-1]
+    assert streamed_text(events) == done["text"]
 
 
 def test_a_text_that_is_cut_off_is_an_error_unless_it_is_closed(server):
@@ -88,41 +87,27 @@ def test_a_text_that_is_cut_off_is_an_error_unless_it_is_closed(server):
 
 
 def test_bans_and_penalties_work_under_a_constraint(server, vocabulary):
-    body = {
-        "prompt": "What is the capital of France?",
-        "choices": ["Paris", "Rome"],
-        "temperature": 0,
-    }
+    prompt = "What is the capital of France?"
+    body = {"prompt": prompt, "choices": ["Paris", "Rome"], "temperature": 0}
     assert server.ok(**body)["text"] == "Paris"
-    assert (
-        server.ok(**body, bad_words=["Paris"], frequency_penalty=1, repetition_penalty=1.2)["text"]
-        == "Rome"
-    )
+    penalized = server.ok(**body, bad_words=["Paris"], frequency_penalty=1, repetition_penalty=1.2)
+    assert penalized["text"] == "Rome"
     assert server.ok(**body, logit_bias={vocabulary.by_bytes[b"R"][0]: 50})["text"] == "Rome"
     banned = {token: -100 for token, data in enumerate(vocabulary.tokens) if b"P" in data}
     assert server.ok(**body, logit_bias=banned)["text"] == "Rome"
-    assert (
-        "ban every text"
-        in error_of(server.generate(**body, logit_bias=banned, bad_words=["om"]))["message"]
-    )
+    error = error_of(server.generate(**body, logit_bias=banned, bad_words=["om"]))
+    assert "ban every text" in error["message"]
 
 
 def test_values_that_no_grammar_can_express_are_enforced(server):
-    schema = {
-        "type": "array",
-        "items": {"enum": ["red", "green", "blue"]},
-        "uniqueItems": True,
-        "minItems": 3,
-    }
-    body = {
-        "prompt": 'Repeat exactly: ["red", "red", "red"]',
-        "schema": schema,
-        "describe_schema": False,
-    }
+    colour = {"enum": ["red", "green", "blue"]}
+    schema = {"type": "array", "items": colour, "uniqueItems": True, "minItems": 3}
+    prompt = 'Repeat exactly: ["red", "red", "red"]'
+    body = {"prompt": prompt, "schema": schema, "describe_schema": False}
 
     def colours(seed):
         *events, (_, done) = server.events(**body, seed=seed)
-        assert "".join(data["text"] for name, data in events if name == "token") == done["text"]
+        assert streamed_text(events) == done["text"]
         return sorted(done["value"])
 
     assert list(ThreadPoolExecutor(8).map(colours, range(8))) == [["blue", "green", "red"]] * 8
@@ -140,10 +125,8 @@ def test_check(server):
     texts = ['{"name": "<|im_start|>", "year": 1}', '{"name": "", "year": 1.0}', '{"name": ""', ""]
     reply = server.post("/grammars/check", json={"schema": PERSON, "texts": texts}).json()
     assert (reply["engine"], reply["accepted"]) == ("llguidance", [True, False, False, False])
-    assert (
-        server.ok(**ADA, max_tokens=reply["min_tokens"], on_length="close")["finish_reason"]
-        == "length"
-    )
+    shortest = server.ok(**ADA, max_tokens=reply["min_tokens"], on_length="close")
+    assert shortest["finish_reason"] == "length"
     error = error_of(server.generate(**ADA, max_tokens=reply["min_tokens"] - 1, stream=True))
     assert f"at least {reply['min_tokens']} tokens" in error["message"]
 
@@ -188,9 +171,8 @@ def test_bad_fields_are_named(server, body, param, words):
     ids=lambda value: str(value)[:30],
 )
 def test_a_malformed_body_is_a_4xx(server, content, statuses):
-    reply = server.post(
-        "/generate/json", content=content, headers={"content-type": "application/json"}
-    )
+    headers = {"content-type": "application/json"}
+    reply = server.post("/generate/json", content=content, headers=headers)
     assert reply.status_code in statuses
     assert error_of(reply, reply.status_code)["message"]
 

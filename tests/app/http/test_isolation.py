@@ -24,24 +24,16 @@ from tests.support import (
 )
 
 HELLO = [{"role": "user", "content": "Hello."}]
-# It shows the variable and the call, so that the prompt's length tells whether they arrived whole.
+UNKNOWN_FIELDS = dict.fromkeys(map(str, range(99_999)), 1)
+# It shows the variable and the call, so the prompt's length tells whether they arrived whole.
 TEMPLATE = "{{ x }}{% for m in messages %}{{ m.content }}{{ m.tool_calls }}{% endfor %}"
 
 
 @pytest.fixture(scope="module")
 def small():
     """It has four places, and counts as stalled after two silent seconds."""
-    options = [
-        "--max-num-seqs",
-        2,
-        "--max-queue",
-        2,
-        "--hang-seconds",
-        20,
-        "--chat-template",
-        TEMPLATE,
-    ]
-    with running_server(*options) as server:
+    options = ["--max-num-seqs", 2, "--max-queue", 2, "--hang-seconds", 20]
+    with running_server(*options, "--chat-template", TEMPLATE) as server:
         yield server
 
 
@@ -94,12 +86,8 @@ def test_every_copy_takes_a_place(small):
 
 
 def test_a_small_request_does_not_wait_for_a_whole_fan_out(server):
-    body = {
-        "prompt": [f"{number} is" for number in range(32)],
-        "n": 32,
-        "regex": "[0-9]{12}",
-        "stream": True,
-    }
+    prompts = [f"{number} is" for number in range(32)]
+    body = {"prompt": prompts, "n": 32, "regex": "[0-9]{12}", "stream": True}
     with server.stream("POST", "/v1/completions", json=body):
         assert server.ok(prompt="x", choices=["y"])["text"] == "y"
         assert server.health()["waiting"] > 500
@@ -122,9 +110,8 @@ def test_an_object_that_overflows_an_engine_s_stack_is_enforced_without_it(small
     document = {f"p{number}": number for number in range(3500)}
     schema = record(**{name: {"type": "integer"} for name in document})
     worker = worker_of(small)
-    reply = small.post(
-        "/grammars/check", json={"schema": schema, "texts": [json.dumps(document), "{}"]}
-    )
+    texts = [json.dumps(document), "{}"]
+    reply = small.post("/grammars/check", json={"schema": schema, "texts": texts})
     assert reply.json()["accepted"] == [True, False]
     assert worker_of(small) == worker
 
@@ -146,9 +133,8 @@ def test_compiling_stops_when_its_clients_leave(small):
 
 
 def test_as_many_texts_as_allowed_are_checked(server):
-    texts = [
-        json.dumps({"name": "Ada Lovelace", "year": year}) for year in range(limits.CHECKED_TEXTS)
-    ]
+    years = range(limits.CHECKED_TEXTS)
+    texts = [json.dumps({"name": "Ada Lovelace", "year": year}) for year in years]
     reply = server.post("/grammars/check", json={"schema": ADA["schema"], "texts": texts})
     assert reply.json()["accepted"] == [True] * len(texts)
 
@@ -160,12 +146,7 @@ def test_as_many_texts_as_allowed_are_checked(server):
         ("/v1/chat/completions", {"messages": [1] * 400_000}, 413, "more than 250,000 JSON values"),
         ("/v1/chat/completions", {"messages": [1] * 9000}, 422, "`messages.0`"),
         ("/v1/chat/completions", {"messages": HELLO * 10_001}, 422, "at most 10000 items"),
-        (
-            "/generate/json",
-            ADA | dict.fromkeys(map(str, range(99_999)), 1),
-            422,
-            "`4`: unknown field",
-        ),
+        ("/generate/json", ADA | UNKNOWN_FIELDS, 422, "`4`: unknown field"),
         ("/generate/json", ADA | {"x" * 99_999: 1}, 422, "unknown field"),
     ],
     ids=lambda value: str(value)[:24],
@@ -186,20 +167,18 @@ def test_values_inside_a_past_call_count_and_commas_inside_a_text_do_not(server)
 
 @pytest.mark.parametrize("content", [b"", b" \n"])
 def test_an_empty_body_is_called_that(server, content):
-    assert (
-        "the body is empty"
-        in error_of(server.post("/generate/json", content=content), 400)["message"]
-    )
+    reply = server.post("/generate/json", content=content)
+    assert "the body is empty" in error_of(reply, 400)["message"]
 
 
 def test_stalled_bodies_are_bounded_and_ended(small):
     size = 8 << 20
-    head = f"POST /generate/json HTTP/1.1\r\nHost: localhost\r\nContent-Length: {size}\r\n\r\n".encode()
+    head = f"POST /generate/json HTTP/1.1\r\nHost: localhost\r\nContent-Length: {size}\r\n\r\n"
     main = psutil.Process(small.process.pid)
     before = main.memory_info().rss
     connections = [connect(small) for _ in range(30)]
     for connection in connections:
-        connection.sendall(head + b" " * (size - 1))
+        connection.sendall(head.encode() + b" " * (size - 1))
     assert small.ok(prompt="x", regex="a")["text"] == "a"
     large = {"prompt": "x", "regex": "a", "chat_template_kwargs": {}}
     padded = json.dumps(large).ljust(size)

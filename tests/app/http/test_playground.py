@@ -1,3 +1,5 @@
+"""The playground, in a real browser."""
+
 import shutil
 import subprocess
 import sys
@@ -8,7 +10,8 @@ from playwright.sync_api import expect, sync_playwright
 
 @pytest.fixture
 def page(server):
-    if not (chromium := shutil.which("chromium")):
+    chromium = shutil.which("chromium")
+    if not chromium:
         pytest.skip("needs Chromium on PATH")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
@@ -27,12 +30,9 @@ def test_fields_fill_in_and_the_copied_calls_run(page):
     page.fill("#prompt", "Ada's year was 1815.")
     for button, shell in (("#curl", ["sh", "-c"]), ("#python", [sys.executable, "-c"])):
         page.click(button)
-        assert (
-            b"confidence"
-            in subprocess.run(
-                [*shell, page.inner_text("#call")], capture_output=True, check=True
-            ).stdout
-        )
+        command = [*shell, page.inner_text("#call")]
+        result = subprocess.run(command, capture_output=True, check=True)
+        assert b"confidence" in result.stdout
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
@@ -44,9 +44,5 @@ def test_model_text_stays_text_and_an_error_is_shown_at_its_place(page):
     page.fill("#constraint", '{"properties": {"a": {"type": "float"}}}')
     page.click("#run")
     expect(page.locator("#error")).to_contain_text("#/properties/a/type")
-    assert (
-        page.evaluate(
-            "(box = document.activeElement).value.slice(box.selectionStart, box.selectionEnd)"
-        )
-        == '"type"'
-    )
+    selection = "(box = document.activeElement).value.slice(box.selectionStart, box.selectionEnd)"
+    assert page.evaluate(selection) == '"type"'

@@ -1,4 +1,4 @@
-"""Closing, bans, rollback and loops, with a scripted or random stand-in for the model's preferences."""
+"""Closing, bans, rollback and loops, with a scripted or random stand-in for the model."""
 
 import json
 import random
@@ -20,6 +20,7 @@ from tests.grammars import samples
 from tests.support import record
 
 STRING = {"type": "string"}
+END_TOKEN = 2
 
 
 def of_schema(schema):
@@ -30,15 +31,12 @@ def decode(guide, preferences):
     """Run to the end, and check on the way that settled text is never taken back."""
     settled = b""
     while not guide.is_finished:
-        if (
-            not any(guide.is_stuck or guide.offer(int(token)) for token in preferences(guide))
-            or guide.is_stuck
-        ):
+        has_moved = any(guide.is_stuck or guide.offer(int(token)) for token in preferences(guide))
+        if not has_moved or guide.is_stuck:
             guide.recover()
         assert guide.output.text.startswith(settled)
-        settled = bytes(
-            guide.output.text[: guide.output.length_after(guide.release.release_safe())]
-        )
+        settled_length = guide.output.length_after(guide.release.release_safe())
+        settled = bytes(guide.output.text[:settled_length])
     return guide.output.text.decode()
 
 
@@ -47,80 +45,73 @@ def wanting(text, vocabulary):
 
     def preferences(guide):
         if text.encode().startswith(guide.output.text):
-            yield next(iter(vocabulary.encode(text.encode()[len(guide.output.text) :])), 2)
+            rest = text.encode()[len(guide.output.text) :]
+            yield next(iter(vocabulary.encode(rest)), END_TOKEN)
         yield from np.flatnonzero(guide.masks.compute_first_byte_mask())[:300]
 
     return preferences
 
 
 def test_closing_always_ends_in_time(compile_constraint, vocabulary):
-    rng, numbers, closed = random.Random(0), np.random.default_rng(0), 0
+    rng = random.Random(0)
+    numpy_rng = np.random.default_rng(0)
+
+    def at_random(guide):
+        return numpy_rng.permutation(np.flatnonzero(guide.masks.compute_mask()))[:200]
+
+    closed = 0
     grammar = Constraint("grammar", 'root ::= "(" root root ")" | [a-zé]+ "!"')
     for _ in range(100):
-        constraint = rng.choice(
-            [of_schema(samples.schema(rng))] * 3
-            + [Constraint("regex", samples.regex(rng)), grammar]
-        )
+        schema = of_schema(samples.schema(rng))
+        regex = Constraint("regex", samples.regex(rng))
+        constraint = rng.choice([schema, schema, schema, regex, grammar])
         try:
             compiled = compile_constraint(constraint)
         except UnsatisfiableError:
             continue
         for spare in (0, 1, 3, 12):
             guide = Guide(compiled, vocabulary, compiled.min_tokens + spare, closing=True)
-            text = decode(
-                guide,
-                lambda guide: numbers.permutation(np.flatnonzero(guide.masks.compute_mask()))[:200],
-            )
+            text = decode(guide, at_random)
             assert len(guide.output.tokens) <= compiled.min_tokens + spare
             assert compiled.form.fault(text) is None, (constraint, text)
-            closed += guide.was_cut_short
+            if guide.was_cut_short:
+                closed += 1
     assert closed > 100
 
 
 def test_closing_keeps_what_fits_and_names_what_it_touched(compile_constraint, vocabulary):
-    compiled = compile_constraint(
-        of_schema(record(id={"type": "integer"}, note=STRING, done={"type": "boolean"}))
-    )
-    text = '{"id": 7, "note": "one two three four five six seven eight nine ten eleven twelve", "done": false}'
+    schema = record(id={"type": "integer"}, note=STRING, done={"type": "boolean"})
+    compiled = compile_constraint(of_schema(schema))
+    note = "one two three four five six seven eight nine ten eleven twelve"
+    text = json.dumps({"id": 7, "note": note, "done": False})
     needed = len(vocabulary.encode(text.encode()))
+
     roomy = Guide(compiled, vocabulary, needed, closing=True)
-    assert (
-        decode(roomy, wanting(text, vocabulary)),
-        roomy.was_cut_short,
-        roomy.planner.closed_pointers(),
-    ) == (
-        text,
-        False,
-        [],
-    )
+    assert decode(roomy, wanting(text, vocabulary)) == text
+    assert roomy.was_cut_short is False
+    assert roomy.planner.closed_pointers() == []
+
     tight = Guide(compiled, vocabulary, needed - 8, closing=True)
-    assert json.loads(decode(tight, wanting(text, vocabulary)))["note"].startswith(
-        "one two three four"
-    )
-    assert (tight.was_cut_short, tight.planner.closed_pointers()) == (True, ["/note", "/done"])
+    value = json.loads(decode(tight, wanting(text, vocabulary)))
+    assert value["note"].startswith("one two three four")
+    assert tight.was_cut_short is True
+    assert tight.planner.closed_pointers() == ["/note", "/done"]
 
 
 def test_min_tokens_is_no_more_than_the_shortest_text_takes(compile_constraint, vocabulary):
-    compiled = compile_constraint(
-        of_schema(record(title=STRING, tags={"type": "array", "items": STRING, "minItems": 3}))
-    )
+    schema = record(title=STRING, tags={"type": "array", "items": STRING, "minItems": 3})
+    compiled = compile_constraint(of_schema(schema))
     assert compiled.min_tokens <= len(vocabulary.encode(b'{"title":"","tags":["","",""]}'))
     with pytest.raises(BudgetTooSmallError, match=f"at least {compiled.min_tokens} tokens"):
         Guide(compiled, vocabulary, compiled.min_tokens - 1)
 
 
 def test_a_dead_end_is_rolled_back(compile_constraint, vocabulary):
-    schema = {
-        "type": "array",
-        "items": {"enum": ["dark red", "blue"]},
-        "uniqueItems": True,
-        "minItems": 2,
-    }
+    colour = {"enum": ["dark red", "blue"]}
+    schema = {"type": "array", "items": colour, "uniqueItems": True, "minItems": 2}
     guide = Guide(compile_constraint(of_schema(schema)), vocabulary, 100)
-    assert json.loads(decode(guide, wanting('["dark red", "dark red"]', vocabulary))) == [
-        "dark red",
-        "blue",
-    ]
+    text = decode(guide, wanting('["dark red", "dark red"]', vocabulary))
+    assert json.loads(text) == ["dark red", "blue"]
 
 
 @pytest.mark.parametrize("closing", [False, True])
@@ -134,46 +125,46 @@ def test_a_bad_word_cannot_be_spelled_in_any_way(compile_constraint, vocabulary,
 
 def test_bans_find_exactly_the_words_that_a_text_completes():
     rng = random.Random(0)
+
+    def random_text(min_length, max_length):
+        return "".join(rng.choices("abé", k=rng.randint(min_length, max_length)))
+
     for _ in range(300):
-        words = [
-            "".join(rng.choices("abé", k=rng.randint(2, 6))) for _ in range(rng.randint(1, 12))
-        ]
-        cursor, text = Bans(words).guard(FreeCursor()), b""
+        words = [random_text(2, 6) for _ in range(rng.randint(1, 12))]
+        cursor = Bans(words).guard(FreeCursor())
+        text = b""
         for _ in range(20):
-            data = "".join(rng.choices("abé", k=rng.randint(1, 3))).encode()
+            data = random_text(1, 3).encode()
             following = cursor.advance(data)
             assert (following is None) == any(word.encode() in text + data for word in words)
             if following:
-                cursor, text = following, text + data
+                cursor = following
+                text += data
 
 
 def test_closing_goes_around_banned_tokens(compile_constraint, vocabulary):
     banned = frozenset(token for token, data in enumerate(vocabulary.tokens) if b"a" in data)
-    guide = Guide(
-        compile_constraint(Constraint("regex", "[a-c]{3}!")),
-        vocabulary,
-        4,
-        True,
-        Bans(tokens=banned),
-    )
+    compiled = compile_constraint(Constraint("regex", "[a-c]{3}!"))
+    guide = Guide(compiled, vocabulary, 4, closing=True, bans=Bans(tokens=banned))
     assert "a" not in decode(guide, lambda _: [])
     assert guide.output.cursor.is_accepting
 
 
 @pytest.mark.parametrize(
-    ("closing", "least", "complete"), [(False, 0, False), (True, 0, True), (False, 400, True)]
+    ("closing", "min_items", "complete"), [(False, 0, False), (True, 0, True), (False, 400, True)]
 )
 def test_a_loop_ends_early_unless_the_schema_asks_for_it(
-    compile_constraint, vocabulary, closing, least, complete
+    compile_constraint, vocabulary, closing, min_items, complete
 ):
-    schema = {"type": "array", "items": {"type": "integer"}, "minItems": least}
+    schema = {"type": "array", "items": {"type": "integer"}, "minItems": min_items}
     guide = Guide(compile_constraint(of_schema(schema)), vocabulary, 8000, closing)
     decode(guide, wanting(json.dumps([7] * 400), vocabulary))
-    assert (guide.output.cursor.is_accepting, guide.is_looping) == (complete, not least)
-    assert least or len(guide.output.tokens) < 200
+    assert guide.output.cursor.is_accepting == complete
+    assert guide.is_looping == (not min_items)
+    assert min_items or len(guide.output.tokens) < 200
 
 
-WIDE = {f"field_{index}": f"value {index}" for index in range(300)}
+LONG_DOCUMENT = {f"field_{index}": f"value {index}" for index in range(300)}
 
 
 @pytest.mark.parametrize(
@@ -183,20 +174,21 @@ WIDE = {f"field_{index}": f"value {index}" for index in range(300)}
 def test_a_token_costs_no_more_in_a_long_document(
     compile_constraint, vocabulary, monkeypatch, extra, bad_words, bytes_per_token
 ):
-    compiled = compile_constraint(of_schema(record(**dict.fromkeys(WIDE, STRING)) | extra))
-    guide, read, advance = (
-        Guide(compiled, vocabulary, 8000, bans=Bans(bad_words)),
-        [],
-        JsonCursor.advance,
-    )
-    monkeypatch.setattr(
-        JsonCursor, "advance", lambda cursor, data: read.append(len(data)) or advance(cursor, data)
-    )
+    schema = record(**dict.fromkeys(LONG_DOCUMENT, STRING)) | extra
+    guide = Guide(compile_constraint(of_schema(schema)), vocabulary, 8000, bans=Bans(bad_words))
+    bytes_read = []
+    advance = JsonCursor.advance
+
+    def counting_advance(cursor, data):
+        bytes_read.append(len(data))
+        return advance(cursor, data)
+
+    monkeypatch.setattr(JsonCursor, "advance", counting_advance)
     held_back = 0
-    for token in vocabulary.encode(json.dumps(WIDE).encode()):
+    for token in vocabulary.encode(json.dumps(LONG_DOCUMENT).encode()):
         assert guide.offer(token)
         held_back = max(held_back, len(guide.output.tokens) - guide.release.release_safe())
-    assert sum(read) < bytes_per_token * len(guide.output.tokens)
+    assert sum(bytes_read) < bytes_per_token * len(guide.output.tokens)
     assert held_back < 20
 
 
@@ -211,9 +203,8 @@ def test_a_token_costs_no_more_in_a_long_document(
 def test_a_long_list_of_unique_items_is_not_steered_while_it_fits(
     compile_constraint, vocabulary, items, make
 ):
-    compiled = compile_constraint(
-        of_schema({"type": "array", "items": items, "uniqueItems": True, "minItems": 150})
-    )
+    schema = {"type": "array", "items": items, "uniqueItems": True, "minItems": 150}
+    compiled = compile_constraint(of_schema(schema))
     tokens = vocabulary.encode(json.dumps([make(number) for number in range(150)]).encode())
     guide = Guide(compiled, vocabulary, len(tokens) + 8, closing=True, bans=Bans(["zebra"]))
     assert all(map(guide.offer, tokens))

@@ -14,33 +14,22 @@ from tests.grammars import samples
 from tests.support import ENGINES, record
 
 OCTET = r"(\d|[1-9]\d|1\d\d|2[0-4]\d|25[0-5])"
-SAMPLES = {
-    "json": [
-        (
-            Constraint("json", json.dumps(record(**{'a"\\/': {"enum": ["é]", 1]}}))),
-            '{"a\\"\\\\/": "é]"}',
-        )
-    ],
-    "regular": [
-        (Constraint("regex", rf"({OCTET}\.){{3}}{OCTET}"), "1.2.3.25"),
-        (Constraint("regex", "(ab)*"), "abab"),
-        (Constraint("choice", '["car", "carpet", "", "/\\"\\n"]'), "carpet"),
-        (Constraint("grammar", "start: A B\nA: /a+/\nB: /ab/"), "aaab"),
-    ],
-    "recursive": [
-        (
-            Constraint(
-                "grammar", 'root ::= root "+" root | "(" root ")" | "ab" | "a" "bc" | [🌑-🌘]'
-            ),
-            "(abc+🌓)+ab",
-        ),
-    ],
-}
+ESCAPED_KEY = record(**{'a"\\/': {"enum": ["é]", 1]}})
+SUMS = 'root ::= root "+" root | "(" root ")" | "ab" | "a" "bc" | [🌑-🌘]'
+SAMPLES = [
+    ("json", Constraint("json", json.dumps(ESCAPED_KEY)), '{"a\\"\\\\/": "é]"}'),
+    ("regular", Constraint("regex", rf"({OCTET}\.){{3}}{OCTET}"), "1.2.3.25"),
+    ("regular", Constraint("regex", "(ab)*"), "abab"),
+    ("regular", Constraint("choice", '["car", "carpet", "", "/\\"\\n"]'), "carpet"),
+    ("regular", Constraint("grammar", "start: A B\nA: /a+/\nB: /ab/"), "aaab"),
+    ("recursive", Constraint("grammar", SUMS), "(abc+🌓)+ab"),
+]
 
 
 def follows(compiled, vocabulary, tokens):
-    """Return the most tokens that a mask allowed on the way. None of them may be missing a token of the text."""
-    guide, widest = Guide(compiled, vocabulary, 10_000), 0
+    """Check that the masks allow the text, and return the most tokens that one of them allowed."""
+    guide = Guide(compiled, vocabulary, 10_000)
+    widest = 0
     for token in tokens:
         mask = guide.masks.compute_mask()
         assert mask[token], (guide.output.text, vocabulary.tokens[token])
@@ -51,9 +40,7 @@ def follows(compiled, vocabulary, tokens):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize(
-    ("kind", "constraint", "text"), [(k, *sample) for k in SAMPLES for sample in SAMPLES[k]]
-)
+@pytest.mark.parametrize(("kind", "constraint", "text"), SAMPLES)
 def test_capabilities(compile_constraint, vocabulary, engine, kind, constraint, text):
     if engine not in CAPABILITIES[kind]:
         with pytest.raises(EngineUnavailableError, match="xgrammar"):
@@ -61,10 +48,8 @@ def test_capabilities(compile_constraint, vocabulary, engine, kind, constraint, 
         return
     compiled = compile_constraint(constraint, engine)
     assert compiled.engine == engine
-    for tokens in (
-        vocabulary.encode(text.encode()),
-        [vocabulary.by_bytes[bytes([b])][0] for b in text.encode()],
-    ):
+    byte_by_byte = [vocabulary.by_bytes[bytes([byte])][0] for byte in text.encode()]
+    for tokens in (vocabulary.encode(text.encode()), byte_by_byte):
         assert follows(compiled, vocabulary, tokens) < 1000
 
 
@@ -72,7 +57,8 @@ def test_capabilities(compile_constraint, vocabulary, engine, kind, constraint, 
     ("engine", "rounds"), [("llguidance", 150), ("xgrammar", 40), ("outlines-core", 8)]
 )
 def test_a_mask_allows_all_that_the_cursor_does(compile_constraint, vocabulary, engine, rounds):
-    rng, followed = random.Random(engine), 0
+    rng = random.Random(engine)
+    followed = 0
     for _ in range(rounds):
         for constraint in (
             Constraint("json", json.dumps(samples.schema(rng, 2))),
@@ -83,28 +69,26 @@ def test_a_mask_allows_all_that_the_cursor_does(compile_constraint, vocabulary, 
             except UnsatisfiableError:
                 continue
             text = samples.wander(compiled.form, rng, 12) or ""
-            if tokens := Segmenter(vocabulary).tokens(text.encode()):
-                followed += follows(compiled, vocabulary, tokens) > 0
+            tokens = Segmenter(vocabulary).tokens(text.encode())
+            if tokens and follows(compiled, vocabulary, tokens) > 0:
+                followed += 1
     assert followed > rounds
 
 
-@pytest.mark.parametrize(("written", "room"), [("", 3), ("é\\n", 1), ("a🌓c", 0)])
+@pytest.mark.parametrize(("written", "characters_left"), [("", 3), ("é\\n", 1), ("a🌓c", 0)])
 def test_a_nearly_full_string_masks_the_words_that_overflow_it(
-    compile_constraint, vocabulary, written, room
+    compile_constraint, vocabulary, written, characters_left
 ):
-    schema = record(
-        a={"anyOf": [{"type": "string", "maxLength": 3}, {"type": "string", "maxLength": 2}]}
-    )
+    strings = [{"type": "string", "maxLength": 3}, {"type": "string", "maxLength": 2}]
+    schema = record(a={"anyOf": strings})
     guide = Guide(compile_constraint(Constraint("json", json.dumps(schema))), vocabulary, 100)
     assert all(map(guide.offer, vocabulary.encode(f'{{"a": "{written}'.encode())))
     mask = guide.masks.compute_mask()
-    assert all(
-        mask[token]
-        for token, data in enumerate(vocabulary.tokens)
-        if data and guide.output.cursor.advance(data)
-    )
+    for token, data in enumerate(vocabulary.tokens):
+        if data and guide.output.cursor.advance(data):
+            assert mask[token], data
     words = [data for token, data in enumerate(vocabulary.tokens) if mask[token] and data.isalpha()]
-    assert max(map(len, words), default=0) == room
+    assert max(map(len, words), default=0) == characters_left
 
 
 def test_the_manual_shows_the_table():

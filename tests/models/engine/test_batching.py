@@ -3,6 +3,7 @@
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import psutil
 import pytest
@@ -10,25 +11,24 @@ import pytest
 from tests.support import ADA, ENDLESS, PERSON, error_of, record, running_server, wait_until
 
 LIST = {"type": "array", "items": PERSON, "maxItems": 3}
-WORK = [
-    {
-        "prompt": f"{text} " * repeats,
-        "max_tokens": 60,
-        "on_length": "close",
-        **constraint,
-        **sampling,
-    }
-    for text, repeats in [
-        ("Alan Turing was born in 1912, and Grace Hopper in 1906.", 1),
-        ("Emmy Noether, 1882.", 12),
-    ]
-    for constraint in [{"schema": PERSON}, {"schema": LIST}, {"regex": "[A-Za-z0-9 ,]+"}]
-    for sampling in [
-        {"temperature": 0},
-        {"temperature": 1.2, "seed": 5},
-        {"temperature": 0.8, "seed": 6, "top_p": 0.9, "frequency_penalty": 0.3},
-    ]
+PROMPTS = [
+    "Alan Turing was born in 1912, and Grace Hopper in 1906. ",
+    "Emmy Noether, 1882. " * 12,
 ]
+CONSTRAINTS = [{"schema": PERSON}, {"schema": LIST}, {"regex": "[A-Za-z0-9 ,]+"}]
+SAMPLINGS = [
+    {"temperature": 0},
+    {"temperature": 1.2, "seed": 5},
+    {"temperature": 0.8, "seed": 6, "top_p": 0.9, "frequency_penalty": 0.3},
+]
+WORK = [
+    {"prompt": prompt, "max_tokens": 60, "on_length": "close", **constraint, **sampling}
+    for prompt, constraint, sampling in product(PROMPTS, CONSTRAINTS, SAMPLINGS)
+]
+
+
+def connect(server):
+    return socket.create_connection((server.base_url.host, server.base_url.port))
 
 
 def test_text_does_not_depend_on_drafts_the_batch_or_preemption():
@@ -37,36 +37,31 @@ def test_text_does_not_depend_on_drafts_the_batch_or_preemption():
     with running_server("--dtype", "float32", "--kv-cache-mb", 26) as server:
         assert server.health()["cache_pages"] == 9
         assert [server.ok(**body)["text"] for body in WORK] == alone
-        assert (
-            list(ThreadPoolExecutor(len(WORK)).map(lambda body: server.ok(**body)["text"], WORK))
-            == alone
-        )
+        batched = ThreadPoolExecutor(len(WORK)).map(lambda body: server.ok(**body)["text"], WORK)
+        assert list(batched) == alone
     assert len(set(alone)) > len(WORK) // 2
 
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_client_that_leaves_frees_its_place_and_pages(server, stream):
+    def is_idle():
+        return server.health()["running"] == server.health()["cache_pages_in_use"] == 0
+
     body = json.dumps(ENDLESS | {"stream": stream})
-    with socket.create_connection((server.base_url.host, server.base_url.port)) as connection:
-        head = (
-            f"POST /generate/regex HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
-        )
+    head = f"POST /generate/regex HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
+    with connect(server) as connection:
         connection.sendall(f"{head}Content-Type: application/json\r\n\r\n{body}".encode())
         wait_until(lambda: server.health()["cache_pages_in_use"])
-    wait_until(
-        lambda: server.health()["running"] == server.health()["cache_pages_in_use"] == 0, seconds=2
-    )
+    wait_until(is_idle, seconds=2)
     assert '"level": "error"' not in server.log.read_text()
 
 
 def test_a_client_that_leaves_in_the_middle_of_its_body_is_no_server_error(server):
-    with socket.create_connection((server.base_url.host, server.base_url.port)) as connection:
-        connection.sendall(
-            b"POST /generate/choice HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{"
-        )
-    wait_until(
-        lambda: 'route="/generate/choice",status="400"' in server.get("/metrics").text, seconds=5
-    )
+    head = b"POST /generate/choice HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n"
+    with connect(server) as connection:
+        connection.sendall(head + b"{")
+    labels = 'route="/generate/choice",status="400"'
+    wait_until(lambda: labels in server.get("/metrics").text, seconds=5)
     assert '"level": "error"' not in server.log.read_text()
 
 

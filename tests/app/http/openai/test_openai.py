@@ -47,18 +47,15 @@ def test_a_stream_of_free_text_joins_to_the_same_answer(client):
     *chunks, last = client.chat.completions.create(
         **ASK, max_tokens=12, stream=True, stream_options={"include_usage": True}
     )
-    assert (
-        "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
-        == whole.choices[0].message.content
-    )
+    streamed = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+    assert streamed == whole.choices[0].message.content
     assert chunks[-1].choices[0].finish_reason == whole.choices[0].finish_reason
     assert last.usage.completion_tokens == whole.usage.completion_tokens
 
 
 def test_structured_outputs(client):
-    completion = client.chat.completions.create(
-        **ASK, extra_body={"structured_outputs": {"regex": r"Born in \d{4}"}}
-    )
+    fields = {"structured_outputs": {"regex": r"Born in \d{4}"}}
+    completion = client.chat.completions.create(**ASK, extra_body=fields)
     assert completion.choices[0].message.content == "Born in 1815"
 
 
@@ -93,18 +90,10 @@ CALLING = {**ASK, "tools": TOOLS, "max_tokens": 300, "extra_body": {"on_length":
     ],
 )
 def test_the_peers_spellings(client, fields):
-    assert (
-        client.chat.completions.create(**ASK, extra_body=fields)
-        .choices[0]
-        .message.content.strip('"')
-        == "yes"
-    )
-    assert (
-        client.completions.create(model=MODEL, prompt="x", extra_body=fields)
-        .choices[0]
-        .text.strip('"')
-        == "yes"
-    )
+    chat = client.chat.completions.create(**ASK, extra_body=fields)
+    assert chat.choices[0].message.content.strip('"') == "yes"
+    completion = client.completions.create(model=MODEL, prompt="x", extra_body=fields)
+    assert completion.choices[0].text.strip('"') == "yes"
 
 
 @pytest.mark.parametrize(
@@ -137,31 +126,23 @@ def test_n_stop_and_logprobs(client):
     (choice,) = client.completions.create(**counting).choices
     assert (choice.text, choice.finish_reason) == (" 5, 6, ", "stop")
     assert choice.logprobs.token_logprobs[1] == max(choice.logprobs.top_logprobs[1].values()) > -1
-    assert (
-        "".join(
-            chunk.choices[0].text for chunk in client.completions.create(**counting, stream=True)
-        )
-        == choice.text
-    )
+    chunks = client.completions.create(**counting, stream=True)
+    assert "".join(chunk.choices[0].text for chunk in chunks) == choice.text
 
     sampled = ASK | {"temperature": 1.5, "seed": 1, "n": 3, "max_tokens": 8, "logprobs": True}
-    whole, streamed = client.chat.completions.create(**sampled), [""] * 3
+    whole = client.chat.completions.create(**sampled)
+    streamed = [""] * 3
     for chunk in client.chat.completions.create(**sampled, stream=True):
         streamed[chunk.choices[0].index] += chunk.choices[0].delta.content or ""
     assert streamed == [choice.message.content for choice in whole.choices]
     assert len(set(streamed)) == 3
-    assert (
-        b"".join(bytes(token.bytes) for token in whole.choices[0].logprobs.content).decode()
-        == streamed[0]
-    )
+    tokens = whole.choices[0].logprobs.content
+    assert b"".join(bytes(token.bytes) for token in tokens).decode() == streamed[0]
 
 
 def test_a_stop_string_never_breaks_a_document(client):
-    assert (
-        client.chat.completions.parse(**ASK, response_format=Person, stop=[",", "}"])
-        .choices[0]
-        .message.parsed.year
-    )
+    completion = client.chat.completions.parse(**ASK, response_format=Person, stop=[",", "}"])
+    assert completion.choices[0].message.parsed.year
 
 
 @pytest.mark.parametrize(
@@ -178,16 +159,10 @@ def test_tool_calls_streamed_or_not(client, choice):
             name, arguments = streamed.get(call.index, (call.function.name, ""))
             streamed[call.index] = name, arguments + call.function.arguments
     assert list(streamed.values()) == calls
-    history = [
-        *ASK["messages"],
-        message,
-        {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "Done."},
-    ]
-    assert (
-        client.chat.completions.create(**CALLING | {"messages": history}, tool_choice="none")
-        .choices[0]
-        .message.content
-    )
+    result = {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "Done."}
+    history = [*ASK["messages"], message, result]
+    answer = client.chat.completions.create(**CALLING | {"messages": history}, tool_choice="none")
+    assert answer.choices[0].message.content
 
 
 def test_with_auto_the_model_decides_and_may_call_several(client):
@@ -197,63 +172,46 @@ def test_with_auto_the_model_decides_and_may_call_several(client):
 
     history = []
     for pair in [("Rome", "Oslo"), ("Lima", "Cairo"), ("Bern", "Doha")]:
-        history += [{"role": "user", "content": "Weather in {} and {}?".format(*pair)}]
-        history += [{"role": "assistant", "tool_calls": list(map(called, pair))}]
-    asked = ASK | {
-        "messages": [*history, {"role": "user", "content": "Weather in Paris and Tokyo?"}],
-        "max_tokens": 120,
-    }
-    asked["tools"] = [tool("weather", record(city={"type": "string"}))]
+        history.append({"role": "user", "content": "Weather in {} and {}?".format(*pair)})
+        history.append({"role": "assistant", "tool_calls": list(map(called, pair))})
+    history.append({"role": "user", "content": "Weather in Paris and Tokyo?"})
+    tools = [tool("weather", record(city={"type": "string"}))]
+    asked = ASK | {"messages": history, "max_tokens": 120, "tools": tools}
     choice = client.chat.completions.create(**asked).choices[0]
     assert choice.finish_reason == "tool_calls"
-    assert [json.loads(call.function.arguments)["city"] for call in choice.message.tool_calls] == [
-        "Paris",
-        "Tokyo",
-    ]
-    assert (
-        len(
-            client.chat.completions.create(**asked, parallel_tool_calls=False)
-            .choices[0]
-            .message.tool_calls
-        )
-        == 1
-    )
+    cities = [json.loads(call.function.arguments)["city"] for call in choice.message.tool_calls]
+    assert cities == ["Paris", "Tokyo"]
+    serial = client.chat.completions.create(**asked, parallel_tool_calls=False)
+    assert len(serial.choices[0].message.tool_calls) == 1
 
 
 def test_responses(client):
     asked = {"model": MODEL, "input": "Ada Lovelace was born in 1815.", "temperature": 0}
     assert client.responses.parse(**asked, text_format=Person).output_parsed.year == 1815
     with client.responses.stream(**asked, text_format=Person) as stream:
-        text = "".join(
-            event.delta for event in stream if event.type == "response.output_text.delta"
-        )
+        deltas = [event.delta for event in stream if event.type == "response.output_text.delta"]
+        text = "".join(deltas)
         assert stream.get_final_response().output_parsed == Person.model_validate_json(text)
     asked |= {"tools": [{"type": "function", **TOOLS[0]["function"]}], "parallel_tool_calls": False}
     with client.responses.stream(**asked, tool_choice="required") as stream:
         (call,) = stream.get_final_response().output
     assert Person.model_validate_json(call.arguments)
     history = [call, {"type": "function_call_output", "call_id": call.call_id, "output": "Saved."}]
-    assert (
-        client.responses.create(
-            **asked | {"input": history}, max_output_tokens=5
-        ).usage.output_tokens
-        <= 5
-    )
+    response = client.responses.create(**asked | {"input": history}, max_output_tokens=5)
+    assert response.usage.output_tokens <= 5
 
 
 @pytest.mark.parametrize("mode", [instructor.Mode.TOOLS, instructor.Mode.JSON_SCHEMA])
 def test_instructor(client, mode):
-    assert isinstance(
-        instructor.from_openai(client, mode=mode).create(**ASK, response_model=Person), Person
-    )
+    person = instructor.from_openai(client, mode=mode).create(**ASK, response_model=Person)
+    assert isinstance(person, Person)
 
 
 @pytest.mark.parametrize("method", ["json_schema", "function_calling"])
 def test_langchain(server, method):
     chat = ChatOpenAI(model=MODEL, base_url=f"{server.url}/v1", api_key="none", temperature=0)
-    assert isinstance(
-        chat.with_structured_output(Person, method=method).invoke("Ada was born in 1815."), Person
-    )
+    person = chat.with_structured_output(Person, method=method).invoke("Ada was born in 1815.")
+    assert isinstance(person, Person)
 
 
 @pytest.mark.parametrize("kind", [OpenAIChatModel, OpenAIResponsesModel])
@@ -265,29 +223,16 @@ def test_pydantic_ai(server, kind):
 
 @pytest.fixture
 def brief_server():
-    """A fuzzed request has no seed and no `max_tokens`, so only a short context keeps its answer short."""
+    """A fuzzed request has no seed or `max_tokens`, so only a short context bounds its answer."""
     with running_server("--max-model-len", 256) as server:
         yield server
 
 
 def test_schemathesis_finds_no_fault(brief_server, tmp_path):
     checks = "not_a_server_error,response_schema_conformance,content_type_conformance"
-    command = [
-        Path(sys.prefix, "schemathesis/bin/schemathesis"),
-        "run",
-        f"{brief_server.url}/openapi.json",
-        "--checks",
-        checks,
-    ]
-    command += [
-        "--max-examples",
-        "12",
-        "--seed",
-        "1",
-        "--phases",
-        "fuzzing",
-        "--suppress-health-check",
-        "all",
-    ]
+    program = Path(sys.prefix, "schemathesis/bin/schemathesis")
+    command = [program, "run", f"{brief_server.url}/openapi.json", "--checks", checks]
+    command += ["--max-examples", "12", "--seed", "1"]
+    command += ["--phases", "fuzzing", "--suppress-health-check", "all"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout[-3000:]

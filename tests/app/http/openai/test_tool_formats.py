@@ -1,4 +1,4 @@
-"""Tool calls in a template's own format, which the small model picks up from the turns before."""
+"""Tool calls in a template's own format, which the small model copies from earlier messages."""
 
 import json
 
@@ -20,20 +20,17 @@ WAYS_TO_ASK = [{}, {"tool_choice": "required"}, {"response_format": {"type": "js
 ISSUE_START = 8  # the special token's id
 
 
+def weather_call(city):
+    function = {"name": "weather", "arguments": json.dumps({"city": city})}
+    return {"id": "call_abc", "function": function}
+
+
 def ask(server, calls_at_once, **fields):
     messages = []
     for pair in PAIRS:
-        functions = [
-            {"name": "weather", "arguments": json.dumps({"city": city})}
-            for city in pair[:calls_at_once]
-        ]
+        calls = [weather_call(city) for city in pair[:calls_at_once]]
         messages.append({"role": "user", "content": "Weather in {} and {}?".format(*pair)})
-        messages.append(
-            {
-                "role": "assistant",
-                "tool_calls": [{"id": "call_abc", "function": f} for f in functions],
-            }
-        )
+        messages.append({"role": "assistant", "tool_calls": calls})
     body = {"messages": messages[:-1], "tools": TOOLS, "temperature": 0, "max_tokens": 200}
     return server.post("/v1/chat/completions", json=body | fields)
 
@@ -50,9 +47,8 @@ def cities(reply):
 )
 def test_the_model_calls_as_the_template_writes(name, expected):
     with running_server("--chat-template", getattr(templates, name)) as server:
-        assert [cities(ask(server, len(expected), **fields)) for fields in WAYS_TO_ASK] == [
-            expected
-        ] * 3
+        for fields in WAYS_TO_ASK:
+            assert cities(ask(server, len(expected), **fields)) == expected, fields
 
 
 @pytest.fixture(scope="module")
@@ -63,21 +59,19 @@ def tagged():
 
 def test_a_special_token_can_begin_a_call(tagged):
     """The model was not trained to write it, so a bias does."""
-    assert [
-        len(cities(ask(tagged, 2, logit_bias={ISSUE_START: 100}, **fields)))
-        for fields in WAYS_TO_ASK
-    ] == [16] * 3
-    declined = ask(tagged, 2, logit_bias={ISSUE_START: -100}, guided_json=CITY).json()["choices"][
-        0
-    ]["message"]
-    assert ("tool_calls" in declined, list(json.loads(declined["content"]))) == (False, ["city"])
+    for fields in WAYS_TO_ASK:
+        assert len(cities(ask(tagged, 2, logit_bias={ISSUE_START: 100}, **fields))) == 16, fields
+    declined = ask(tagged, 2, logit_bias={ISSUE_START: -100}, guided_json=CITY)
+    message = declined.json()["choices"][0]["message"]
+    assert "tool_calls" not in message
+    assert list(json.loads(message["content"])) == ["city"]
 
 
 def test_a_call_that_the_budget_leaves_out_is_never_dropped_in_silence(tagged):
     eager = {"tool_choice": "required", "logit_bias": {ISSUE_START: 100}}
-    eager["max_tokens"] = (
-        ask(tagged, 2, **eager, parallel_tool_calls=False).json()["usage"]["completion_tokens"] + 3
-    )
+    one_call = ask(tagged, 2, **eager, parallel_tool_calls=False)
+    eager["max_tokens"] = one_call.json()["usage"]["completion_tokens"] + 3
     closed = ask(tagged, 2, **eager, on_length="close")
-    assert (len(cities(closed)), closed.json()["choices"][0]["finish_reason"]) == (1, "length")
+    assert len(cities(closed)) == 1
+    assert closed.json()["choices"][0]["finish_reason"] == "length"
     assert error_of(ask(tagged, 2, **eager))["param"] == "max_tokens"

@@ -1,19 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST_ON_TWO_CORES := $(BIN)/pytest --numprocesses 2 --dist loadfile
 # These tests run against the server's own deadlines, so they share the cores with no others.
-ALONE := tests/app/test_isolation.py tests/app/test_production.py tests/app/test_ray.py
+ALONE := tests/app/http/test_isolation.py tests/app/http/test_production.py tests/app/test_ray.py
+# With these, mypy, import-linter and editors find each package where the wheel has it.
+LINKS := castwell/app castwell/models castwell/grammars
 
-.PHONY: serve test test-gpu soak
+.PHONY: serve lint check test test-gpu soak
 
 serve: .venv/installed
 	$(BIN)/castwell serve $(ARGS)
 
-test: .venv/dev
+lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore=,$(ALONE))
+
+check: lint
+	$(PYTEST_ON_TWO_CORES) -m "not model"
+
+test: lint
+	$(PYTEST_ON_TWO_CORES) $(addprefix --ignore=,$(ALONE))
 	$(BIN)/pytest $(ALONE)
 
 soak: .venv/dev
@@ -22,10 +30,13 @@ soak: .venv/dev
 
 # Needs a CUDA card, and no network once .venv exists.
 test-gpu: .venv/dev
-	$(BIN)/pytest tests/gpu
+	$(BIN)/pytest tests/models/runners/cuda
 	$(BIN)/python -m benchmarks.gpu
 
-.venv/installed: pyproject.toml constraints.txt
+$(LINKS):
+	ln -sfn ../$(@F) $@
+
+.venv/installed: pyproject.toml constraints.txt | $(LINKS)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	touch $@

@@ -1,1 +1,1 @@
-"""Turns a constraint into something that decoding can follow. Knows a vocabulary, but no model and no HTTP."""
+"""Turns a constraint into something that decoding can follow. It knows no model and no HTTP."""

@@ -29,7 +29,7 @@ class UnsatisfiableError(ConstraintError):
     code = "unsatisfiable_constraint"
 
 
-def never_ending(rules: list[str]) -> str:
+def never_ending_message(rules: list[str]) -> str:
     """Say why a grammar is unsatisfiable."""
     listed = ", ".join(f"`{name}`" for name in rules[:_MAX_NAMED_RULES])
     return f"no text matches the grammar: {listed} can never end"

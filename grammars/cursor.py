@@ -57,7 +57,7 @@ class Cursor(ABC):
 
     @abstractmethod
     def ending(self) -> bytes | None:
-        """Return the cheapest way to finish. Unless `certain`, it may fail a check or be None."""
+        """Return the cheapest way to finish. Unless `is_certain`, it may be wrong or None."""
 
     @property
     @abstractmethod
@@ -70,7 +70,7 @@ class Cursor(ABC):
         """Whether nothing may follow."""
 
     @property
-    def certain(self) -> bool:
+    def is_certain(self) -> bool:
         """Whether `ending` is sure to work, so that the text so far need never be undone."""
         return True
 

@@ -42,7 +42,7 @@ def endings(cursor: Cursor, fuel: Fuel) -> Iterator[bytes]:
 
 def _completes(cursor: Cursor, ending: bytes) -> bool:
     """Whether the cursor's own ending passes. It is read only until the rest is certain."""
-    if cursor.certain:
+    if cursor.is_certain:
         return True
     offset = 0
     chunk_size = _FIRST_CHUNK_BYTES
@@ -53,7 +53,7 @@ def _completes(cursor: Cursor, ending: bytes) -> bool:
         cursor = following
         offset += chunk_size
         chunk_size *= 2
-        if cursor.certain and cursor.ending() == ending[offset:]:
+        if cursor.is_certain and cursor.ending() == ending[offset:]:
             return True
     return cursor.is_accepting
 

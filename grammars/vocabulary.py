@@ -38,24 +38,24 @@ class Vocabulary:
     ) -> None:
         """`ends` end a text. `written_special_tokens` do have bytes: those of their names."""
         self.size = size
-        self.ends = tuple(ends)
+        self.end_tokens = tuple(ends)
         self._written_special_tokens = tuple(written_special_tokens)
         self._tokenizer_json = tokenizer_json
         self._tokenizer = Tokenizer.from_str(tokenizer_json)
         self._tokenizer.encode_special_tokens = True  # as ordinary text
-        self.leading_space = _drops_leading_space(self._tokenizer)
+        self.drops_leading_space = _drops_leading_space(self._tokenizer)
         self.tokens = self._spell_tokens()
         self.encode = lru_cache(maxsize=_CACHED_ENCODINGS)(self.encode_uncached)
-        self.fitting = cache(self._fitting)
+        self.fitting_mask = cache(self._fitting_mask)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        arguments = (self._tokenizer_json, self.size, self.ends, self._written_special_tokens)
+        arguments = (self._tokenizer_json, self.size, self.end_tokens, self._written_special_tokens)
         return Vocabulary, arguments
 
     def _spell_tokens(self) -> list[bytes]:
         added = self._tokenizer.get_added_tokens_decoder()
         special = {token for token in added if added[token].special}
-        unwritten = special.difference(self._written_special_tokens).union(self.ends)
+        unwritten = special.difference(self._written_special_tokens).union(self.end_tokens)
         is_byte_level = _is_byte_level(self._tokenizer_json)
 
         tokens = [b""] * self.size
@@ -98,7 +98,7 @@ class Vocabulary:
     def _plain_character_counts(self) -> NDArray[np.int32]:
         return np.array([_count_plain_characters(data) for data in self.tokens], np.int32)
 
-    def _fitting(self, characters_left: int) -> NDArray[np.uint8]:
+    def _fitting_mask(self, characters_left: int) -> NDArray[np.uint8]:
         """Return a bit for each token, which is clear if the token overflows a JSON string."""
         return np.packbits(self._plain_character_counts <= characters_left, bitorder="little")
 

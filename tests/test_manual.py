@@ -1,4 +1,7 @@
-"""Runs the manual's examples in order, with the small model and on a free port."""
+"""Runs the manual's examples in order, with the small model and on a free port.
+
+What an example prints must match the `text` block below it, in which `...` stands for anything.
+"""
 
 import os
 import re
@@ -12,40 +15,43 @@ import pytest
 
 from tests.support import MODEL, ROOT, running_server
 
+pytestmark = pytest.mark.model
+
+PAGES = ["README.md", "benchmarks/README.md", "docs/openai.md", "docs/python.md", "docs/records.md"]
+EXAMPLE = re.compile(r"```(sh|python)\n(.*?)```(?:\n\n```text\n(.*?)```)?", re.S)
 NOT_HERE = ("make ", "docker ")  # one is this test run, and the other needs an engine
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/openai.md", "docs/records.md", "docs/performance.md"]
-)
+def output_of(language, code, url, folder):
+    script = code.replace("http://127.0.0.1:8000", url).replace("curl ", "curl --fail ")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "CASTWELL_MODEL": MODEL}
+    if "castwell bench" in code:
+        environment["CASTWELL_URL"] = url
+    command = ["sh", "-ec", script] if language == "sh" else [sys.executable, "-c", script]
+    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=False)
+    assert result.returncode == 0, (code, result.stderr)
+    return result.stdout.decode("utf-8-sig")
+
+
+def matches(shown, printed):
+    """White space is ignored, as the manual wraps long lines."""
+    pieces = "".join(shown.split()).split("...")
+    return re.fullmatch(".*".join(map(re.escape, pieces)), "".join(printed.split()))
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_examples(page, server, tmp_path):
     (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    examples = re.findall(
-        r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S
-    )
-    assert examples
+    examples = EXAMPLE.findall((ROOT / page).read_text(encoding="utf-8"))
+    assert any(shown for _, _, shown in examples)
     with ExitStack() as stack:
-        for language, code in examples:
-            if code.startswith("castwell serve"):
+        for language, code, shown in examples:
+            module = re.match(r"# (\w+\.py)\n", code)
+            if module:
+                (tmp_path / module[1]).write_text(code)
+            elif code.startswith("castwell serve"):
                 server = stack.enter_context(running_server(*shlex.split(code)[2:], cwd=tmp_path))
-            elif name := re.match(r"# (\w+\.py)\n", code):
-                (tmp_path / name[1]).write_text(code)
             elif not code.startswith(NOT_HERE):
-                script = code.replace("http://127.0.0.1:8000", server.url).replace(
-                    "curl ", "curl --fail "
-                )
-                settings = {"PATH": path, "CASTWELL_MODEL": MODEL} | (
-                    {"CASTWELL_URL": server.url} if "bench" in code else {}
-                )
-                command = (
-                    ["sh", "-ec", script] if language == "sh" else [sys.executable, "-c", script]
-                )
-                result = subprocess.run(
-                    command,
-                    cwd=tmp_path,
-                    env=os.environ | settings,
-                    capture_output=True,
-                    check=False,
-                )
-                assert result.returncode == 0, (code, result.stderr)
+                printed = output_of(language, code, server.url, tmp_path)
+                assert matches(shown, printed), (code, printed)

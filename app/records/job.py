@@ -106,7 +106,7 @@ async def _write_remaining(
     rows = islice(table, output.progress.rows, None)
     pending = deque[asyncio.Task[Result]]()
     hidden = not sys.stderr.isatty()
-    bar = click.progressbar(length=table.count, file=sys.stderr, show_pos=True, hidden=hidden)
+    bar = click.progressbar(length=table.row_count, file=sys.stderr, show_pos=True, hidden=hidden)
     try:
         with bar:
             bar.update(output.progress.rows)

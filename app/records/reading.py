@@ -37,7 +37,7 @@ class Table:
         self.source = Snapshot(path, encoding)
         self.separator = ","
         self.notice = ""  # for the user, about the choice of header
-        self.count = 0
+        self.row_count = 0
         self.columns: list[str] = []
         try:
             self.is_csv = not _is_json(self.source)
@@ -68,7 +68,7 @@ class Table:
         columns = dict.fromkeys(self.columns)  # an ordered set
         for row in self._rows:
             columns |= dict.fromkeys(row.cells)
-            self.count += 1
+            self.row_count += 1
         self.columns = list(columns)
 
     def _with_prompt(self, row: Row) -> Row:

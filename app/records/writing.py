@@ -67,8 +67,10 @@ class Output:
             self._check_in_place()
             if self._digest_on_disk().hexdigest() != self.progress.digest:
                 raise self._changed_error()
-        if self.progress.rows != self._table.count:
-            message = f"{self._path} has {self.progress.rows} results for {self._table.count} rows"
+        if self.progress.rows != self._table.row_count:
+            message = (
+                f"{self._path} has {self.progress.rows} results for {self._table.row_count} rows"
+            )
             raise click.ClickException(message)
 
     def close(self) -> None:
@@ -84,7 +86,7 @@ class Output:
 
         header = self._layout.header()
         is_header_missing = bool(header) and not self.progress.size
-        is_finished = self.progress.rows == self._table.count and not is_header_missing
+        is_finished = self.progress.rows == self._table.row_count and not is_header_missing
         if is_finished and os.fstat(self._file.fileno()).st_size > self.progress.size:
             raise self._not_ours_error()  # the job had no more to write, so someone else did
 
@@ -115,7 +117,7 @@ class Output:
         rows = self.progress.rows
         if not rows:
             return
-        if rows > self._table.count or not self._layout.begins_with_rows(self._path, rows):
+        if rows > self._table.row_count or not self._layout.begins_with_rows(self._path, rows):
             raise click.ClickException(
                 f"the results in {self._path} are not those of the first rows of "
                 f"{self._table.source.path}, which was read differently when they were written; "

@@ -43,7 +43,7 @@ class Dfa:
                 return False
         return self.distances[state] == 0
 
-    def alphabet(self) -> chars.Ranges:
+    def used_characters(self) -> chars.Ranges:
         """Return the characters that occur in some accepted text."""
         used: list[chars.Range] = []
         for class_id, ranges in enumerate(self.classes):

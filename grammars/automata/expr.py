@@ -46,7 +46,7 @@ class Look:
     """A look-around: takes no characters, and holds where `body` does (or does not) match."""
 
     body: Expr
-    positive: bool = True
+    is_positive: bool = True
     is_behind: bool = False
 
 
@@ -88,8 +88,8 @@ ROOT = "root"
 EMPTY = Seq(())
 ANY_CHAR = Chars(chars.EVERY)
 ANY_TEXT = Repeat(ANY_CHAR)
-START = Look(ANY_CHAR, positive=False, is_behind=True)
-END = Look(ANY_CHAR, positive=False)
+START = Look(ANY_CHAR, is_positive=False, is_behind=True)
+END = Look(ANY_CHAR, is_positive=False)
 
 
 def seq(*parts: Expr) -> Expr:

@@ -6,7 +6,7 @@ from castwell.grammars import limits
 from castwell.grammars.automata import chars
 from castwell.grammars.automata.expr import ROOT, Call, Chars, Rules
 from castwell.grammars.automata.nfa import Nfa
-from castwell.grammars.constraint import TooComplexError, UnsatisfiableError, never_ending
+from castwell.grammars.constraint import TooComplexError, UnsatisfiableError, never_ending_message
 
 RETURN = 0  # the state in which every rule ends
 
@@ -101,7 +101,7 @@ class Network:
     def _check_shortest_text(self, entries: dict[str, int]) -> None:
         if self.entry not in self.costs:
             endless = [name for name, entry in entries.items() if entry not in self.costs]
-            raise UnsatisfiableError(never_ending(endless))
+            raise UnsatisfiableError(never_ending_message(endless))
         if self.costs[self.entry] > limits.SHORTEST_TEXT_BYTES:
             raise TooComplexError(
                 f"the grammar's shortest text is over {limits.SHORTEST_TEXT_BYTES:,} bytes"

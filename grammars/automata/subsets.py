@@ -125,7 +125,7 @@ class Subsets:
             if isinstance(label, Chars) or state == self.final:
                 closed.append(thread)
             elif isinstance(label, Look):
-                opened = self._undecided([(label.positive, self._look_threads(label, behind))])
+                opened = self._undecided([(label.is_positive, self._look_threads(label, behind))])
                 if opened is not None:
                     pending.append((self._nfa.targets[state][0], looks | opened))
             else:

@@ -158,7 +158,7 @@ class Compiler:
 
         The result is loaded and used as the worker will, so an engine fails here if anywhere.
         """
-        if not engine.suits(sketch):
+        if not engine.can_compile(sketch):
             return None
         # Only a caller's own grammar or regex can be ambiguous enough to stall a matcher midway.
         probed_tokens = []

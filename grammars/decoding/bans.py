@@ -74,8 +74,8 @@ class _BanningCursor(Cursor):
         return self._inner.must_end
 
     @property
-    def certain(self) -> bool:
-        return self._inner.certain and not self._bans.forbids(
+    def is_certain(self) -> bool:
+        return self._inner.is_certain and not self._bans.forbids(
             self._recent, self._inner.ending() or b""
         )
 

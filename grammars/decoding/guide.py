@@ -55,7 +55,7 @@ class Guide:
 
         start = bans.guard(compiled.start if compiled else FreeCursor())
         # A SentencePiece model begins its answer with a space that is no part of it.
-        drops_space = drops_space or vocabulary.leading_space
+        drops_space = drops_space or vocabulary.drops_leading_space
         if drops_space and compiled and start.advance(b" "):
             drops_space = False
 
@@ -107,7 +107,7 @@ class Guide:
             return False
         cursor = self.output.cursor
         if not self._vocabulary.tokens[token]:
-            self.chose_to_end = token in self._vocabulary.ends and cursor.is_accepting
+            self.chose_to_end = token in self._vocabulary.end_tokens and cursor.is_accepting
             return self.chose_to_end
 
         data = self.output.next_bytes(token)
@@ -128,7 +128,7 @@ class Guide:
     def _look_for_dead_end(self, refused: bytes) -> None:
         """A model that may not close a value would ramble on, even if nothing can mend it."""
         cursor = self.output.cursor
-        if self.planner.plan is None and not cursor.certain and cursor.fails_check(refused):
+        if self.planner.plan is None and not cursor.is_certain and cursor.fails_check(refused):
             self.planner.plan = self.planner.find_plan(self._offers.fuel)
             self._offers.is_dead_end = self.planner.plan is None
 

@@ -35,11 +35,11 @@ class Masks:
         octets = bitmask.view(np.uint8)
         characters_left = cursor.characters_left
         if characters_left is not None:  # engines are not told of lengths
-            fitting = self._vocabulary.fitting(characters_left)
+            fitting = self._vocabulary.fitting_mask(characters_left)
             octets[: len(fitting)] &= fitting
 
         may_end = cursor.is_accepting
-        for token in self._vocabulary.ends:
+        for token in self._vocabulary.end_tokens:
             index, bit = divmod(token, 8)
             if may_end:
                 octets[index] |= 1 << bit

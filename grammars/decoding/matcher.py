@@ -41,11 +41,12 @@ class LazyMatcher:
         wanted = tokens[self._fed_count :] + draft
         kept = len(commonprefix([wanted, self._fed_draft]))
         if kept < len(self._fed_draft):
-            self._matcher.rewind(len(self._fed_draft) - kept)
+            self._matcher.rollback(len(self._fed_draft) - kept)
         self._fed_count = len(tokens)
         self._fed_draft = draft
 
-        is_filled = self._matcher.feed(wanted[kept:]) and self._matcher.fill(bitmask)
+        follows = self._matcher.consume_tokens(wanted[kept:])
+        is_filled = follows and self._matcher.fill_bitmask(bitmask)
         if not is_filled or time.thread_time() - started > _SLOW_SECONDS:
             self._new_matcher = None
         return is_filled

@@ -16,7 +16,7 @@ class Release:
 
     def release_safe(self) -> int:
         """Release all tokens if the output can surely be finished. Return how many are released."""
-        if self._planner.plan is not None or self._output.cursor.certain or self._can_finish():
+        if self._planner.plan is not None or self._output.cursor.is_certain or self._can_finish():
             return self.release_all()
         return self.token_count
 

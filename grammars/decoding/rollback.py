@@ -23,7 +23,7 @@ class Rollback:
 
     def note_token(self) -> None:
         """Stay careful past the dead end, until the cursor is sure that it can finish."""
-        if len(self._output.tokens) == self._careful_until and not self._output.cursor.certain:
+        if len(self._output.tokens) == self._careful_until and not self._output.cursor.is_certain:
             self._careful_until += 1
 
     def undo(self, min_tokens: int) -> None:

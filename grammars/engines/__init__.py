@@ -22,24 +22,24 @@ CAPABILITIES: dict[SketchKind, tuple[EngineName, ...]] = {
     "recursive": ("xgrammar", "llguidance"),
 }
 
-LOOK_AHEAD = 64  # the most tokens in a draft
+MAX_DRAFT_TOKENS = 64
 
 
 class Matcher(Protocol):
     """Follows one text, token by token."""
 
-    def feed(self, tokens: list[int]) -> bool:
+    def consume_tokens(self, tokens: list[int]) -> bool:
         """Return False if the engine refuses a token or gives up."""
 
-    def rewind(self, count: int) -> None:
-        """Take back up to LOOK_AHEAD tokens."""
+    def rollback(self, count: int) -> None:
+        """Take back up to MAX_DRAFT_TOKENS tokens."""
 
-    def fill(self, mask: NDArray[np.int32]) -> bool:
+    def fill_bitmask(self, mask: NDArray[np.int32]) -> bool:
         """Set the bit of each token that may come next. Return False if the engine gives up."""
 
 
 class Engine(Protocol):
-    def suits(self, sketch: Sketch) -> bool:
+    def can_compile(self, sketch: Sketch) -> bool:
         """Whether the sketch is small enough to compile quickly."""
 
     def compile(self, sketch: Sketch) -> bytes:

@@ -37,12 +37,12 @@ class Engine:
         tokenizer = _Tokenizer(
             tokens=[data or b"<%d>" % token for token, data in enumerate(vocabulary.tokens)],
             special_token_ids=[token for token, data in enumerate(vocabulary.tokens) if not data],
-            eos_token_id=vocabulary.ends[0],
+            eos_token_id=vocabulary.end_tokens[0],
             bos_token_id=None,
         )
         self._tokenizer = LLTokenizer(TokenizerWrapper(tokenizer))
 
-    def suits(self, sketch: Sketch) -> bool:
+    def can_compile(self, sketch: Sketch) -> bool:
         return sketch.size() <= _MAX_PARTS
 
     def compile(self, sketch: Sketch) -> bytes:
@@ -97,12 +97,12 @@ class _Matcher:
     def __init__(self, matcher: LLMatcher) -> None:
         self._matcher = matcher
 
-    def feed(self, tokens: list[int]) -> bool:
+    def consume_tokens(self, tokens: list[int]) -> bool:
         return self._matcher.consume_tokens(tokens)
 
-    def rewind(self, count: int) -> None:
+    def rollback(self, count: int) -> None:
         self._matcher.rollback(count)
 
-    def fill(self, mask: NDArray[np.int32]) -> bool:
+    def fill_bitmask(self, mask: NDArray[np.int32]) -> bool:
         self._matcher.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
         return not self._matcher.is_error()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from castwell.grammars.automata import chars
 from castwell.grammars.automata.expr import ANY_TEXT, Chars, Expr, Repeat, Text, walk
-from castwell.grammars.engines import LOOK_AHEAD
+from castwell.grammars.engines import MAX_DRAFT_TOKENS
 from castwell.grammars.engines.notation import spell_regex
 from castwell.grammars.engines.sketch import Sketch
 from castwell.grammars.vocabulary import Vocabulary
@@ -26,10 +26,10 @@ _PREFIX = "a"
 
 class Engine:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = outlines_core.Vocabulary(vocabulary.ends[0], vocabulary.by_bytes)
+        self._vocabulary = outlines_core.Vocabulary(vocabulary.end_tokens[0], vocabulary.by_bytes)
         self._prefix_token = vocabulary.by_bytes[_PREFIX.encode()][0]
 
-    def suits(self, sketch: Sketch) -> bool:
+    def can_compile(self, sketch: Sketch) -> bool:
         inlined = sketch.inlined(_MAX_COST)
         # Any text that stands for a recursion could end anywhere, which multiplies the states.
         if any(part is ANY_TEXT for part in walk(inlined)):
@@ -63,19 +63,19 @@ def _cost(expr: Expr) -> int:
 
 class _Matcher:
     def __init__(self, index: outlines_core.Index, prefix_token: int) -> None:
-        self._guide = outlines_core.Guide(index, max_rollback=LOOK_AHEAD)
-        self.feed([prefix_token])
+        self._guide = outlines_core.Guide(index, max_rollback=MAX_DRAFT_TOKENS)
+        self.consume_tokens([prefix_token])
 
-    def feed(self, tokens: list[int]) -> bool:
+    def consume_tokens(self, tokens: list[int]) -> bool:
         if not self._guide.accepts_tokens(tokens):
             return False
         for token in tokens:
             self._guide.advance(token, return_tokens=False)
         return True
 
-    def rewind(self, count: int) -> None:
+    def rollback(self, count: int) -> None:
         self._guide.rollback_state(count)
 
-    def fill(self, mask: NDArray[np.int32]) -> bool:
+    def fill_bitmask(self, mask: NDArray[np.int32]) -> bool:
         self._guide.write_mask_into(mask.ctypes.data, mask.size, mask.itemsize)
         return True

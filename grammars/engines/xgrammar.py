@@ -19,11 +19,11 @@ _MAX_PARTS = 5_000
 
 class Engine:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        stop_tokens = list(vocabulary.ends)
+        stop_tokens = list(vocabulary.end_tokens)
         self._tokens = xgrammar.TokenizerInfo(vocabulary.tokens, stop_token_ids=stop_tokens)
         self._compiler = xgrammar.GrammarCompiler(self._tokens, max_threads=1, cache_enabled=False)
 
-    def suits(self, sketch: Sketch) -> bool:
+    def can_compile(self, sketch: Sketch) -> bool:
         return sketch.size() <= _MAX_PARTS
 
     def compile(self, sketch: Sketch) -> bytes:
@@ -57,12 +57,12 @@ class _Matcher:
     def __init__(self, matcher: xgrammar.GrammarMatcher) -> None:
         self._matcher = matcher
 
-    def feed(self, tokens: list[int]) -> bool:
+    def consume_tokens(self, tokens: list[int]) -> bool:
         return all(map(self._matcher.accept_token, tokens))
 
-    def rewind(self, count: int) -> None:
+    def rollback(self, count: int) -> None:
         self._matcher.rollback(count)
 
-    def fill(self, mask: NDArray[np.int32]) -> bool:
+    def fill_bitmask(self, mask: NDArray[np.int32]) -> bool:
         self._matcher.fill_next_token_bitmask(mask[None])
         return True

@@ -3,7 +3,7 @@
 from castwell.grammars.automata.expr import ROOT, Lexeme, Rules, Text, alt
 from castwell.grammars.constraint import ConstraintError
 from castwell.grammars.cursor import Cursor, Form
-from castwell.grammars.forms.plain_readers import Literals
+from castwell.grammars.forms.literals_reader import LiteralsReader
 from castwell.grammars.forms.reader import ReaderCursor
 
 
@@ -11,7 +11,7 @@ class ChoiceForm(Form):
     def __init__(self, choices: list[str]) -> None:
         if not choices:
             raise ConstraintError("there must be at least one choice")
-        self._reader = Literals(choice.encode() for choice in choices)
+        self._reader = LiteralsReader(choice.encode() for choice in choices)
 
     def start(self) -> Cursor:
         return ReaderCursor(self._reader)

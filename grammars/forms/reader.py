@@ -11,7 +11,7 @@ class Reader(ABC):
     """Its states are immutable. A method that `Cursor` has too means the same here."""
 
     start: Any
-    spelled_out = False  # whether every text is written in the constraint
+    is_spelled_out = False  # whether every text is written in the constraint
 
     @abstractmethod
     def step(self, state: Any, byte: int) -> Any:
@@ -50,7 +50,7 @@ class ReaderCursor(Cursor):
             state = self._reader.step(state, byte)
             if state is None:
                 return None
-        if self._reader.spelled_out:
+        if self._reader.is_spelled_out:
             return ReaderCursor(self._reader, state)
         return ReaderCursor(self._reader, state, self._free_bytes + len(data))
 
@@ -71,7 +71,7 @@ class ReaderCursor(Cursor):
 
     @property
     def state_key(self) -> Hashable:
-        return self._state if self._reader.spelled_out else None
+        return self._state if self._reader.is_spelled_out else None
 
     @property
     def free_bytes(self) -> int:

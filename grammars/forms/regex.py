@@ -8,7 +8,7 @@ from castwell.grammars.automata.dfa import build_dfa
 from castwell.grammars.automata.expr import ROOT, Lexeme, Rules
 from castwell.grammars.constraint import UnsatisfiableError
 from castwell.grammars.cursor import Cursor, Form
-from castwell.grammars.forms.plain_readers import Pattern
+from castwell.grammars.forms.pattern_reader import PatternReader
 from castwell.grammars.forms.reader import ReaderCursor
 from castwell.grammars.syntax.regex import parse_regex
 
@@ -21,7 +21,7 @@ class RegexForm(Form):
         if not dfa.moves:
             raise UnsatisfiableError("no text matches the regex")
         self._pattern = pattern
-        self._reader = Pattern(dfa)
+        self._reader = PatternReader(dfa)
 
     def start(self) -> Cursor:
         return ReaderCursor(self._reader)

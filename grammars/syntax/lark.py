@@ -19,7 +19,7 @@ from castwell.grammars.automata.expr import (
     alt,
     seq,
 )
-from castwell.grammars.constraint import ConstraintError, UnsatisfiableError, never_ending
+from castwell.grammars.constraint import ConstraintError, UnsatisfiableError, never_ending_message
 from castwell.grammars.syntax.regex import parse_python_regex, parse_regex
 from castwell.grammars.syntax.terminals.contexts import context_free_rules
 from castwell.grammars.syntax.terminals.productions import Body, Productions, derivable_from
@@ -130,7 +130,7 @@ def _scanner(terminal: TerminalDef, is_ignored: bool) -> Scanner:
     try:
         return scan_pattern(parse_python_regex(pattern), parse_regex(pattern), is_ignored)
     except ConstraintError as error:
-        raise ConstraintError(f"in terminal {terminal.user_repr()}: {error}") from None
+        raise type(error)(f"in terminal {terminal.user_repr()}: {error}") from None
 
 
 def _is_literal(terminal: TerminalDef) -> bool:
@@ -158,7 +158,7 @@ def _why_no_text(
     finite = derivable_from(matchable, productions)
     if _START not in finite:
         endless = [name for name in [*productions, *scanners] if name not in finite]
-        return never_ending([labels.get(name, name) for name in endless])
+        return never_ending_message([labels.get(name, name) for name in endless])
     suspects = [name for name, scanner in scanners.items() if scanner.sees_neighbours]
     listed = ", ".join(f"`{labels[name]}`" for name in suspects[:_MAX_LISTED_TERMINALS])
     return f"no text matches the grammar, given what may stand next to {listed}"

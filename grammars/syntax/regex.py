@@ -47,10 +47,12 @@ _UNSUPPORTED = {
 }
 
 
-def parse_regex(pattern: str, *, ecma: bool = False, surely: bool = True) -> Expr:
-    """Return what matches `pattern` in every dialect or, if not `surely`, in at least one."""
-    tree = _parse_tree(pattern, ecma)
-    translator = _Translator(is_ecma=ecma, in_every_dialect=surely, flags=tree.state.flags)
+def parse_regex(pattern: str, *, is_ecma: bool = False, in_every_dialect: bool = True) -> Expr:
+    """Return what matches `pattern` in every dialect, or else in at least one."""
+    tree = _parse_tree(pattern, is_ecma)
+    translator = _Translator(
+        is_ecma=is_ecma, in_every_dialect=in_every_dialect, flags=tree.state.flags
+    )
     return translator.translate(tree)
 
 
@@ -124,7 +126,9 @@ class _Translator:
                 return Look(self.translate(body), is_behind=direction < 0)
             case "ASSERT_NOT":
                 direction, body = argument
-                return Look(self.opposite.translate(body), positive=False, is_behind=direction < 0)
+                return Look(
+                    self.opposite.translate(body), is_positive=False, is_behind=direction < 0
+                )
             case "AT":
                 return self._anchor(argument.name)
             case "FAILURE":
@@ -196,9 +200,9 @@ class _Translator:
         word = Chars(self._named_class("WORD"))
         word_if_negated = Chars(self.opposite._named_class("WORD"))
         after_word = Look(word, is_behind=True)
-        after_other = Look(word_if_negated, positive=False, is_behind=True)
+        after_other = Look(word_if_negated, is_positive=False, is_behind=True)
         before_word = Look(word)
-        before_other = Look(word_if_negated, positive=False)
+        before_other = Look(word_if_negated, is_positive=False)
         if is_boundary:
             return alt(seq(after_word, before_other), seq(after_other, before_word))
         # `re` finds no \B in the empty text.

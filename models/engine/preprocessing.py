@@ -180,7 +180,7 @@ class Preprocessor:
 
     def _forced_tokens(self, text: str, prompt_length: int) -> list[int]:
         if self._renderer.may_fit(len(text.encode())):
-            forced = [*self._renderer.literal_tokens(text), self._vocabulary.ends[0]]
+            forced = [*self._renderer.literal_tokens(text), self._vocabulary.end_tokens[0]]
             if prompt_length + len(forced) <= self._renderer.max_model_len:
                 return forced
         message = "the prompt and a choice do not fit in the context"

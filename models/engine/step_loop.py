@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from castwell.grammars.engines import LOOK_AHEAD
+from castwell.grammars.engines import MAX_DRAFT_TOKENS
 from castwell.models.engine.fairness import FairShare
 from castwell.models.engine.generation import Generation
 from castwell.models.engine.host_time import HostTime
@@ -185,7 +185,9 @@ class StepLoop:
             max_tokens //= _SCORED_DRAFT_DIVISOR
         if generation.forced:
             rest = generation.forced[len(guide.output.tokens) : -1]
-            return Draft.of_known_tokens(rest[: min(max_tokens, LOOK_AHEAD)], guide.output.cursor)
+            return Draft.of_known_tokens(
+                rest[: min(max_tokens, MAX_DRAFT_TOKENS)], guide.output.cursor
+            )
         if self._drafter is None:
             return None
         prompt = generation.prompt.data

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from castwell.grammars.cursor import Cursor
 from castwell.grammars.decoding.compiled import Compiled
 from castwell.grammars.decoding.guide import Guide
-from castwell.grammars.engines import LOOK_AHEAD
+from castwell.grammars.engines import MAX_DRAFT_TOKENS
 from castwell.grammars.vocabulary import Vocabulary
 from castwell.models.sampling.history import History
 from castwell.models.sampling.proposals import Proposal, Proposer
@@ -67,7 +67,9 @@ class Drafter:
         output = guide.output
         proposer = self._proposers[tenant]
         history = self._history(guide)
-        max_tokens = min(max_tokens, LOOK_AHEAD, guide.planner.budget - len(output.tokens) - 1)
+        max_tokens = min(
+            max_tokens, MAX_DRAFT_TOKENS, guide.planner.budget - len(output.tokens) - 1
+        )
         context = bytearray(prompt) + output.text
         cursor = output.cursor
         chance = 1.0

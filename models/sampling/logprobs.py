@@ -48,7 +48,7 @@ class Scorer:
     def after_token(self) -> None:
         taken = self._guide.output.tokens[-1:]
         if self._guide.chose_to_end:
-            taken = list(self._vocabulary.ends)
+            taken = list(self._vocabulary.end_tokens)
         log_mass = _log_sum(self._logits[taken])
         # A slice also drops the entries of tokens that were rolled back.
         if self._gives_confidence:

@@ -6,11 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support import MODEL, ROOT
+
+pytestmark = pytest.mark.model
 
 
 def test_replicas_stream_keep_sessions_together_and_survive_a_kill(tmp_path):
-    # Without this file Ray asks the clouds' metadata services where it runs, even with usage statistics off.
+    # Without this file Ray asks the clouds' metadata services where it runs, even with usage
+    # statistics off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -140,7 +140,7 @@ def wander(form, rng, steps):
         cursor = cursor.advance(allowed)
         text += allowed
     ending = next(endings(cursor, Fuel(2000)), None)
-    assert ending is not None or not cursor.certain, text
+    assert ending is not None or not cursor.is_certain, text
     if ending is None:
         return None
     end = cursor.advance(ending)

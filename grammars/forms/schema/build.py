@@ -6,7 +6,7 @@ from functools import cache
 
 from castwell.grammars import limits
 from castwell.grammars.constraint import TooComplexError
-from castwell.grammars.forms.plain_readers import Literals
+from castwell.grammars.forms.literals_reader import LiteralsReader
 from castwell.grammars.forms.schema.alternatives import Alternative
 from castwell.grammars.forms.schema.graph import (
     ROOT_NODE,
@@ -68,7 +68,7 @@ class GraphBuilder:
         match values:
             case Constants():
                 texts = map(spell_json, values.by_identity.values())
-                variant = ScalarVariant(node, Literals(texts))
+                variant = ScalarVariant(node, LiteralsReader(texts))
             case Numbers():
                 variant = ScalarVariant(node, NumberReader(values))
             case Strings():
@@ -140,7 +140,7 @@ class GraphBuilder:
         if not self._validators.accept(objects.key_terms, name):
             terms = NEVER
         spelled_key = spell_json(name)
-        return Member(Literals([spelled_key]), self._node(terms), spelled_key)
+        return Member(LiteralsReader([spelled_key]), self._node(terms), spelled_key)
 
     def _other_members(
         self, objects: Objects, keys: ValueSet, allows_any_key: bool
@@ -150,7 +150,7 @@ class GraphBuilder:
         if isinstance(strings, Constants):
             for key in map(str, strings.by_identity.values()):
                 if key not in objects.named:
-                    yield Member(Literals([spell_json(key)]), self._node(objects.value(key)))
+                    yield Member(LiteralsReader([spell_json(key)]), self._node(objects.value(key)))
         elif isinstance(strings, Strings):
             for group in self._split_by_patterns(objects, strings):
                 terms, has_match = _value_terms(objects, group)

@@ -50,7 +50,7 @@ class JsonCursor(ParserState, Cursor):
         return self.phase is DONE
 
     @property
-    def certain(self) -> bool:
+    def is_certain(self) -> bool:
         if not self.frame.is_certain:
             return False
         if self.phase is IN_SCALAR:
@@ -84,7 +84,7 @@ class JsonCursor(ParserState, Cursor):
         frame = self.frame
         spelled_so_far = None
         for reader, state, _ in self.readings:
-            if reader.spelled_out:
+            if reader.is_spelled_out:
                 spelled_so_far = state
                 break
         where: Hashable = None
@@ -103,7 +103,7 @@ class JsonCursor(ParserState, Cursor):
     def value_bytes(self) -> int | None:
         written = None
         for reader, _, _ in self.readings:
-            if not reader.spelled_out:
+            if not reader.is_spelled_out:
                 written = self._offset - self._scalar_start
                 if isinstance(reader, StringReader):
                     return written - 1  # for the opening quote

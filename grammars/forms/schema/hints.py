@@ -48,7 +48,7 @@ def _rest_of_scalar(state: ParserState) -> Hint:
     kind: HintKind = "free_value"
     if state.phase is IN_KEY:
         kind = "key"
-    elif reader.spelled_out:
+    elif reader.is_spelled_out:
         kind = "literal"
     text = (reader.ending(reader_state) or b"")[:LONGEST_HINT]
     if not text:  # a number or a word may end here, so look past it
@@ -63,7 +63,7 @@ def _start_of_value(state: ParserState, variants: list[Variant]) -> Hint:
     first = variants[0]
     text = first.shortest or b""
     is_forced = False
-    if not (isinstance(first, ScalarVariant) and first.reader.spelled_out):
+    if not (isinstance(first, ScalarVariant) and first.reader.is_spelled_out):
         text = text[:1].strip(b"-0123456789")
         openers = {(variant.shortest or b"")[:1] for variant in variants}
         is_forced = len(openers) == 1

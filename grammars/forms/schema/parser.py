@@ -215,7 +215,7 @@ class ParserState:
             next_state = reader.step(state, byte)
             if next_state is not None:
                 readings.append((reader, next_state, meaning))
-                if reader.spelled_out:
+                if reader.is_spelled_out:
                     is_free = False
         if not readings:  # a number or a word ends at the first byte that is not part of it
             has_closed = self.phase is IN_SCALAR and self._close_scalar(self._offset)

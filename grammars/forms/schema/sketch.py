@@ -18,7 +18,7 @@ from castwell.grammars.automata.expr import (
     optional,
     seq,
 )
-from castwell.grammars.forms.plain_readers import Literals
+from castwell.grammars.forms.literals_reader import LiteralsReader
 from castwell.grammars.forms.reader import Reader
 from castwell.grammars.forms.schema.graph import (
     ROOT_NODE,
@@ -89,8 +89,8 @@ class _Sketcher:
         if isinstance(reader, NumberReader):
             return Call("integer" if reader.numbers.is_integer else "number")
         if isinstance(reader, StringReader):
-            return self._string(reader.dfa.alphabet())
-        if isinstance(reader, Literals) and len(reader.texts) <= _MAX_LITERALS:
+            return self._string(reader.dfa.used_characters())
+        if isinstance(reader, LiteralsReader) and len(reader.texts) <= _MAX_LITERALS:
             texts = [Text(text.decode()) for text in reader.texts]
             if len(texts) == 1:
                 return texts[0]

@@ -8,7 +8,7 @@ from functools import lru_cache
 from castwell.grammars.automata import chars
 from castwell.grammars.automata.dfa import Dfa, build_dfa
 from castwell.grammars.automata.expr import ANY_TEXT, END, Expr, Look, Text, alt, seq
-from castwell.grammars.forms.plain_readers import Pattern, PatternState
+from castwell.grammars.forms.pattern_reader import PatternReader, PatternState
 from castwell.grammars.forms.schema import formats
 from castwell.grammars.syntax.regex import parse_regex
 
@@ -70,18 +70,18 @@ def _dfa(patterns: Patterns, format_names: frozenset[str], excluded: frozenset[s
     """One expression consumes the text, and every other condition is a look-ahead before it."""
     conditions: list[Expr] = []
     for pattern, is_wanted in sorted(patterns):
-        anywhere = seq(ANY_TEXT, parse_regex(pattern, ecma=True, surely=is_wanted))
+        anywhere = seq(ANY_TEXT, parse_regex(pattern, is_ecma=True, in_every_dialect=is_wanted))
         conditions.append(Look(anywhere, is_wanted))
     if excluded:
         any_excluded = alt(*map(Text, sorted(excluded)))
-        conditions.append(Look(seq(any_excluded, END), positive=False))
-    regexes = [parse_regex(formats.PATTERNS[name], ecma=True) for name in sorted(format_names)]
+        conditions.append(Look(seq(any_excluded, END), is_positive=False))
+    regexes = [parse_regex(formats.PATTERNS[name], is_ecma=True) for name in sorted(format_names)]
     body, *others = regexes or [ANY_TEXT]
     conditions += [Look(seq(other, END)) for other in others]
     return build_dfa(seq(*conditions, body))
 
 
-class StringReader(Pattern):
+class StringReader(PatternReader):
     """Reads a string with its quotes, and matches the characters that its escapes stand for."""
 
     start = _OPENING
@@ -95,7 +95,7 @@ class StringReader(Pattern):
             # Under a pattern, \u0030 for "0" would only be a way for the model to dodge the mask.
             self._escapable = _NOT_PRINTABLE_ASCII
 
-    def read(self, data: bytes) -> int | chars.Ranges:
+    def decode(self, data: bytes) -> int | chars.Ranges:
         first = data[0]
         if first == _BACKSLASH:
             return _read_escape(data, self._escapable)
@@ -103,21 +103,21 @@ class StringReader(Pattern):
             return ()
         return chars.read_utf8(data)
 
-    def spell(self, code_point: int, begun: bytes = b"") -> bytes:
-        if not begun.startswith(b"\\"):
+    def spell(self, code_point: int, partial: bytes = b"") -> bytes:
+        if not partial.startswith(b"\\"):
             return spell_json(chr(code_point))[1:-1]
-        if begun == b"\\" and code_point in _ESCAPE_LETTERS:
+        if partial == b"\\" and code_point in _ESCAPE_LETTERS:
             return bytes([_BACKSLASH, _ESCAPE_LETTERS[code_point]])
         code_units = chr(code_point).encode("utf-16-be").hex(" ", 2).split()
         return "".join(f"\\u{unit}" for unit in code_units).encode()
 
     def step(self, state: PatternState, byte: int) -> PatternState | None:
-        dfa_state, _, begun = state
+        dfa_state, _, partial = state
         if dfa_state < 0:
             if state == _OPENING and byte == _QUOTE:
-                return Pattern.start
+                return PatternReader.start
             return None
-        if not begun:
+        if not partial:
             if self._is_unconstrained and byte in _PLAIN_BYTES:
                 return state
             if byte == _QUOTE:
@@ -130,9 +130,9 @@ class StringReader(Pattern):
         opener = b""
         if state == _OPENING:
             opener = b'"'
-            state = Pattern.start
-        _, _, begun = state
-        if self._is_unconstrained and not begun:
+            state = PatternReader.start
+        _, _, partial = state
+        if self._is_unconstrained and not partial:
             return opener + b'"'
         inside = super().ending(state)
         if inside is None:
@@ -149,10 +149,11 @@ class StringReader(Pattern):
         return dfa_state >= 0 and super().allows_many_tokens(state)
 
     def characters_left(self, state: PatternState) -> int | None:
-        dfa_state, count, begun = state
-        if self.most is None or dfa_state < 0 or begun or self.most - count >= _NEARLY_FULL:
+        dfa_state, count, partial = state
+        if self.max_length is None or dfa_state < 0 or partial:
             return None
-        return self.most - count
+        left = self.max_length - count
+        return left if left < _NEARLY_FULL else None
 
 
 @lru_cache(maxsize=1 << 12)

@@ -7,6 +7,8 @@ import pytest
 from tests.grammars.engines.test_engines import OCTET
 from tests.support import ADA, error_of, record, running_server
 
+pytestmark = pytest.mark.model
+
 IPV4 = rf"({OCTET}\.){{3}}{OCTET}"
 NESTED = 'root ::= "(" root ")" | "x"'
 

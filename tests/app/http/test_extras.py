@@ -1,4 +1,4 @@
-"""Confidence, scored choices, bundled grammars, reasoning, a template's own tool format and typed endpoints."""
+"""Confidence, scored choices, bundled grammars, reasoning, tool formats and typed endpoints."""
 
 import ast
 import csv
@@ -15,6 +15,8 @@ from tests.templates import THINKING
 MODELS = '''
 from typing import Literal
 from pydantic import BaseModel, field_validator
+
+pytestmark = pytest.mark.model
 
 class Shade(BaseModel):
     name: Literal["red", "blue"]

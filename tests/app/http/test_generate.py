@@ -8,6 +8,8 @@ import pytest
 
 from tests.support import ADA, PERSON, error_of, record
 
+pytestmark = pytest.mark.model
+
 ESSAY = {
     "prompt": "Tell the whole history of bridges.",
     "schema": record(essay={"type": "string", "minLength": 1}, done={"type": "boolean"}),

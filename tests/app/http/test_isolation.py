@@ -23,6 +23,8 @@ from tests.support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.model
+
 HELLO = [{"role": "user", "content": "Hello."}]
 UNKNOWN_FIELDS = dict.fromkeys(map(str, range(99_999)), 1)
 # It shows the variable and the call, so the prompt's length tells whether they arrived whole.

@@ -7,6 +7,8 @@ import sys
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+pytestmark = pytest.mark.model
+
 
 @pytest.fixture
 def page(server):

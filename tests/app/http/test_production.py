@@ -7,10 +7,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
+import pytest
 from kubernetes_validate import validate_file
 
 from benchmarks.isolation import growth
 from tests.support import ADA, ENDLESS, ROOT, error_of, running_server, wait_until
+
+pytestmark = pytest.mark.model
 
 SHORTER = ENDLESS | {"regex": "[a-z ]{1500}"}
 

@@ -64,6 +64,7 @@ def test_an_unreadable_file_is_refused_before_any_work(tmp_path, content, words)
         Table(tmp_path / "in.csv", "{text}")
 
 
+@pytest.mark.model
 def test_a_killed_job_resumes_with_no_row_lost_or_doubled(server, tmp_path):
     (tmp_path / "in.csv").write_text(
         "id,text\n" + "".join(f"{n},Ada was born in {1800 + n}.\n" for n in range(200))
@@ -85,6 +86,7 @@ def test_a_killed_job_resumes_with_no_row_lost_or_doubled(server, tmp_path):
     assert output.read_text() == edited
 
 
+@pytest.mark.model
 def test_bad_rows_are_marked_and_text_is_never_a_formula(tmp_path):
     rows = ['{"text": "a"}', "{oops", '{"text": ""}', json.dumps({"text": "word " * 9000})]
     (tmp_path / "in.jsonl").write_text("\n".join(rows))
@@ -101,6 +103,7 @@ def test_bad_rows_are_marked_and_text_is_never_a_formula(tmp_path):
     assert (results[0]["text"], results[0]["result_text"], results[0]["n"]) == ("a", "'=1+1", "-2")
 
 
+@pytest.mark.model
 def test_the_input_is_never_the_output(server, tmp_path):
     (tmp_path / "in.csv").write_text("text\na\n")
     assert "not this job's own" in run(tmp_path, "--url", server.url, output="in.csv").stderr

@@ -26,7 +26,7 @@ def read(tmp_path):
         path.write_bytes(content)
         with closing(Table(path, "{text}", **options)) as table:
             rows = list(table)
-        assert len(rows) == table.count
+        assert len(rows) == table.row_count
         return rows, table.notice
 
     return read

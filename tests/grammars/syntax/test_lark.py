@@ -13,7 +13,12 @@ from lark.exceptions import GrammarError, UnexpectedInput
 
 from castwell.grammars.automata.expr import Grammar
 from castwell.grammars.compile.compiler import parse
-from castwell.grammars.constraint import Constraint, ConstraintError, UnsatisfiableError
+from castwell.grammars.constraint import (
+    Constraint,
+    ConstraintError,
+    TooComplexError,
+    UnsatisfiableError,
+)
 from castwell.grammars.engines.sketch import Sketch
 from castwell.grammars.forms.context_free import GrammarForm
 from tests.grammars.samples import accepts, wander
@@ -119,7 +124,7 @@ def test_texts(source, allowed, refused):
 )
 def test_the_cheapest_ending_respects_the_neighbours(source, begun, ending):
     cursor = form_of(source).start().advance(begun)
-    assert cursor.certain
+    assert cursor.is_certain
     assert cursor.ending() == ending
 
 
@@ -257,3 +262,8 @@ def test_an_ignored_terminal_ends_exactly_where_re_does(seed):
             parses = lark_parser(source)
             for text in texts:
                 assert accepts(form, f"<{text}") == parses(f"<{text}"), (source, text)
+
+
+def test_a_terminal_past_a_limit_is_too_complex_rather_than_invalid():
+    with pytest.raises(TooComplexError, match="in terminal"):
+        form_of("start: /[ab]*a[ab]{16}/")

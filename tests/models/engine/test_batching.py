@@ -10,6 +10,8 @@ import pytest
 
 from tests.support import ADA, ENDLESS, PERSON, error_of, record, running_server, wait_until
 
+pytestmark = pytest.mark.model
+
 LIST = {"type": "array", "items": PERSON, "maxItems": 3}
 PROMPTS = [
     "Alan Turing was born in 1912, and Grace Hopper in 1906. ",

@@ -18,6 +18,8 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from tests.support import MODEL, record, running_server
 
+pytestmark = pytest.mark.model
+
 ASK = {
     "model": MODEL,
     "messages": [{"role": "user", "content": "Ada Lovelace was born in 1815."}],

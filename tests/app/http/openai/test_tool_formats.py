@@ -7,6 +7,8 @@ import pytest
 from tests import templates
 from tests.support import error_of, record, running_server
 
+pytestmark = pytest.mark.model
+
 PAIRS = [
     ("Rome", "Oslo"),
     ("Lima", "Cairo"),

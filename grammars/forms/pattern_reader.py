@@ -1,8 +1,6 @@
-"""Readers for a fixed list of texts, and for the texts that a DFA accepts."""
+"""The reader for the texts that a DFA accepts."""
 
 from array import array
-from bisect import bisect_left
-from collections.abc import Iterable
 from typing import cast
 
 from castwell.grammars import limits
@@ -12,64 +10,28 @@ from castwell.grammars.automata.lengths import ExactLengths
 from castwell.grammars.constraint import TooComplexError
 from castwell.grammars.forms.reader import Reader
 
-_AFTER_ANY_TEXT = b"\xff"  # no UTF-8 has this byte, so it sorts last
-
-
-class Literals(Reader):
-    """Reads one of a list of texts. The state is the bytes read so far."""
-
-    start = b""
-    spelled_out = True
-
-    def __init__(self, texts: Iterable[bytes]) -> None:
-        self.texts = sorted(set(texts))
-        self._shortest = min(self.texts, key=len, default=None)
-
-    def step(self, state: bytes, byte: int) -> bytes | None:
-        state += bytes((byte,))
-        first = bisect_left(self.texts, state)
-        if first < len(self.texts) and self.texts[first].startswith(state):
-            return state
-        return None
-
-    def ending(self, state: bytes) -> bytes | None:
-        if not state:
-            return self._shortest
-        first = bisect_left(self.texts, state)
-        end = bisect_left(self.texts, state + _AFTER_ANY_TEXT)
-        shortest = min(self.texts[first:end], key=len)
-        return shortest[len(state) :]
-
-    def is_accepting(self, state: bytes) -> bool:
-        return self.texts[bisect_left(self.texts, state)] == state
-
-    def must_end(self, state: bytes) -> bool:
-        last = bisect_left(self.texts, state + _AFTER_ANY_TEXT) - 1
-        return self.texts[last] == state
-
-
 # The DFA's state, the count of characters read, and the bytes so far of an incomplete character.
 # It is a plain tuple because every byte makes one.
 PatternState = tuple[int, int, bytes]
 
 
-class Pattern(Reader):
+class PatternReader(Reader):
     """Reads what a DFA accepts, within bounds on the number of characters.
 
-    Characters are in UTF-8, unless a subclass overrides `read` and `spell`.
+    Characters are in UTF-8, unless a subclass overrides `decode` and `spell`.
     """
 
     start: PatternState = (0, 0, b"")
 
-    def __init__(self, dfa: Dfa, least: int = 0, most: int | None = None) -> None:
-        if least > limits.SHORTEST_TEXT_BYTES:
+    def __init__(self, dfa: Dfa, min_length: int = 0, max_length: int | None = None) -> None:
+        if min_length > limits.SHORTEST_TEXT_BYTES:
             raise TooComplexError(
-                f"a minimum length of {least:,} is over {limits.SHORTEST_TEXT_BYTES:,}"
+                f"a minimum length of {min_length:,} is over {limits.SHORTEST_TEXT_BYTES:,}"
             )
         self.dfa = dfa
-        self.least = least
-        self.most = most
-        self._lengths = ExactLengths(dfa, least)
+        self.min_length = min_length
+        self.max_length = max_length
+        self._lengths = ExactLengths(dfa, min_length)
         self._class_fillers = []
         self._free_text_classes = []
         for class_id, ranges in enumerate(dfa.classes):
@@ -78,18 +40,18 @@ class Pattern(Reader):
                 self._free_text_classes.append(class_id)
         self._last_filler = (array("i", [DEAD]), array("i", [0]), b"")
 
-    def read(self, data: bytes) -> int | chars.Ranges:
+    def decode(self, data: bytes) -> int | chars.Ranges:
         """Return the code point that `data` spells, or those that it may yet spell."""
         return chars.read_utf8(data)
 
-    def spell(self, code_point: int, begun: bytes = b"") -> bytes:
-        """Return all the bytes of a character, in a spelling that starts with `begun`."""
+    def spell(self, code_point: int, partial: bytes = b"") -> bytes:
+        """Return all the bytes of a character, in a spelling that starts with `partial`."""
         return chr(code_point).encode()
 
     def step(self, state: PatternState, byte: int) -> PatternState | None:
         dfa_state, count, partial = state
         partial += bytes((byte,))
-        decoded = self.read(partial)
+        decoded = self.decode(partial)
         if isinstance(decoded, int):
             dfa_state = self.dfa.move(dfa_state, decoded)
             if self._characters_needed(dfa_state, count + 1) is None:
@@ -105,7 +67,7 @@ class Pattern(Reader):
         dfa_state, count, partial = state
         rest_of_character = b""
         if partial:
-            possible = cast(chars.Ranges, self.read(partial))
+            possible = cast(chars.Ranges, self.decode(partial))
             code_point = self._best_character(dfa_state, count, possible) or 0
             rest_of_character = self.spell(code_point, partial)[len(partial) :]
             dfa_state = self.dfa.move(dfa_state, code_point)
@@ -117,7 +79,7 @@ class Pattern(Reader):
 
     def is_accepting(self, state: PatternState) -> bool:
         dfa_state, count, partial = state
-        return not partial and count >= self.least and self.dfa.distances[dfa_state] == 0
+        return not partial and count >= self.min_length and self.dfa.distances[dfa_state] == 0
 
     def must_end(self, state: PatternState) -> bool:
         dfa_state, _, _ = state
@@ -135,12 +97,12 @@ class Pattern(Reader):
         if dfa_state == DEAD:
             return None
         needed = self.dfa.distances[dfa_state]
-        if count + needed < self.least:
-            padded = self._lengths.shortest(dfa_state, self.least - count)
+        if count + needed < self.min_length:
+            padded = self._lengths.shortest(dfa_state, self.min_length - count)
             if padded is None:
                 return None
             needed = padded
-        if self.most is not None and count + needed > self.most:
+        if self.max_length is not None and count + needed > self.max_length:
             return None
         return needed
 

@@ -25,23 +25,12 @@ def byte_level_tokenizer(size):
     words = (
         "".join(word) for length in (2, 3, 4) for word in itertools.product(letters, repeat=length)
     )
-    pieces = [
-        *SPECIAL,
-        *sorted(pre_tokenizers.ByteLevel.alphabet()),
-        '{"',
-        '":',
-        '",',
-        '"}',
-        'Ġ"',
-        "true",
-        "null",
-    ]
+    of_json = ['{"', '":', '",', '"}', 'Ġ"', "true", "null"]
+    pieces = [*SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet()), *of_json]
     pieces = list(dict.fromkeys(itertools.chain(pieces, itertools.islice(words, size))))[:size]
     tokenizer = Tokenizer(models.BPE({piece: token for token, piece in enumerate(pieces)}, []))
-    tokenizer.pre_tokenizer, tokenizer.decoder = (
-        pre_tokenizers.ByteLevel(add_prefix_space=False),
-        decoders.ByteLevel(),
-    )
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(SPECIAL)
     return tokenizer
 

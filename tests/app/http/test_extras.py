@@ -12,11 +12,11 @@ import pytest
 from tests.support import ADA, PERSON, error_of, record, running_server
 from tests.templates import THINKING
 
+pytestmark = pytest.mark.model
+
 MODELS = '''
 from typing import Literal
 from pydantic import BaseModel, field_validator
-
-pytestmark = pytest.mark.model
 
 class Shade(BaseModel):
     name: Literal["red", "blue"]
@@ -95,15 +95,9 @@ def test_bundled_grammars(server, name, parse):
     assert "root" in server.get("/grammars").json()[name]
 
     def generate(seed):
-        body = {
-            "prompt": f"Write a long {name} example.",
-            "name": name,
-            "temperature": 1.5,
-            "seed": seed,
-        }
-        return server.post(
-            "/generate/grammar", json={**body, "max_tokens": 60, "on_length": "close"}
-        ).json()["text"]
+        body = {"prompt": f"Write a long {name} example.", "name": name, "seed": seed}
+        body |= {"temperature": 1.5, "max_tokens": 60, "on_length": "close"}
+        return server.post("/generate/grammar", json=body).json()["text"]
 
     for text in ThreadPoolExecutor(12).map(generate, range(12)):
         parse(text)
@@ -114,9 +108,8 @@ def test_reasoning_comes_first_and_apart(custom):
     assert reply["reasoning"]
     assert list(reply["value"]) == ["name", "year"]
     events = custom.events(**ADA, max_reasoning_tokens=12)
-    assert (
-        "".join(data["text"] for name, data in events if name == "reasoning") == reply["reasoning"]
-    )
+    streamed = "".join(data["text"] for name, data in events if name == "reasoning")
+    assert streamed == reply["reasoning"]
     assert "reasoning" not in custom.ok(**ADA, chat_template_kwargs={"enable_thinking": False})
     assert "reasoning" not in custom.ok(**ADA | {"prompt": "Ada, 1815. /no_think"})
     assert custom.ok(**ADA, max_tokens=24, on_length="close")["usage"]["completion_tokens"] <= 24
@@ -128,27 +121,20 @@ def test_tools_go_through_a_template_that_knows_them(custom):
         "messages": [{"role": "user", "content": ADA["prompt"]}],
         "max_reasoning_tokens": 4,
         "temperature": 0,
-    }
-    body |= {
         "tools": [{"function": {"name": "save", "parameters": PERSON}}],
+        "tool_choice": "required",
         "parallel_tool_calls": False,
     }
-    (choice,) = custom.post(
-        "/v1/chat/completions", json={**body, "tool_choice": "required"}
-    ).json()["choices"]
+    (choice,) = custom.post("/v1/chat/completions", json=body).json()["choices"]
     assert choice["message"]["reasoning"]
-    assert list(json.loads(choice["message"]["tool_calls"][0]["function"]["arguments"])) == [
-        "name",
-        "year",
-    ]
+    (call,) = choice["message"]["tool_calls"]
+    assert list(json.loads(call["function"]["arguments"])) == ["name", "year"]
 
 
 def test_typed_endpoints(custom):
     def post(name):
-        return custom.post(
-            f"/generate/json/{name}",
-            json={"prompt": "Ada, 1815.", "max_reasoning_tokens": 0, "seed": 1},
-        )
+        body = {"prompt": "Ada, 1815.", "max_reasoning_tokens": 0, "seed": 1}
+        return custom.post(f"/generate/json/{name}", json=body)
 
     assert post("paint").json()["value"]["shade"]["name"] in ("red", "blue")
     assert list(post("person").json()["value"]) == ["name", "year"]
@@ -161,11 +147,8 @@ def test_typed_endpoints(custom):
 def test_an_endpoint_s_model_may_be_named_as_one_of_the_server_s(custom):
     for _ in range(2):
         document = custom.get("/openapi.json").json()
-        reply = document["paths"]["/generate/json/mail"]["post"]["responses"]["200"]["content"][
-            "application/json"
-        ]
-        assert reply["schema"]["allOf"][1]["properties"]["value"] == {
-            "$ref": "#/components/schemas/Message_"
-        }
+        reply = document["paths"]["/generate/json/mail"]["post"]["responses"]["200"]
+        _, typed = reply["content"]["application/json"]["schema"]["allOf"]
+        assert typed["properties"]["value"] == {"$ref": "#/components/schemas/Message_"}
         assert "role" in document["components"]["schemas"]["Message"]["properties"]
         assert "subject" in document["components"]["schemas"]["Message_"]["properties"]

@@ -28,16 +28,12 @@ def test_overload_dead_and_hung_workers_and_a_killed_server():
         whole, streamed = pool.submit(server.ok, **SHORTER), pool.submit(server.events, **ENDLESS)
         wait_for_running(2)
         refused = server.generate(**ADA)
-        assert (error_of(refused, 429)["code"], refused.headers["retry-after"]) == (
-            "overloaded",
-            "1",
-        )
+        assert error_of(refused, 429)["code"] == "overloaded"
+        assert refused.headers["retry-after"] == "1"
         main.children()[0].suspend()
         assert streamed.result()[-1][1]["error"]["code"] == "worker_died"
-        assert (server.get("/health").status_code, server.get("/health/live").status_code) == (
-            503,
-            200,
-        )
+        assert server.get("/health").status_code == 503
+        assert server.get("/health/live").status_code == 200
         assert len(whole.result()["text"]) == 1500
 
         doomed = pool.submit(server.generate, **ENDLESS)
@@ -61,9 +57,8 @@ def test_tenants_share_no_cache_and_cannot_starve_each_other(tmp_path):
     with running_server("--api-key-file", tmp_path / "keys", *options) as server:
 
         def post(key, route, body):
-            return server.post(
-                f"/generate/{route}", json=body, headers={"authorization": f"Bearer {key}"}
-            )
+            headers = {"authorization": f"Bearer {key}"}
+            return server.post(f"/generate/{route}", json=body, headers=headers)
 
         cached = [
             post(key, "json", ADA).json()["usage"]["cached_tokens"]
@@ -128,12 +123,8 @@ def test_every_list_of_every_route_has_a_limit_and_every_route_is_grown(server):
 
 
 def test_the_kubernetes_manifests_meet_their_schemas():
-    assert (
-        validate_file(
-            str(ROOT / "docker/kubernetes.yaml"), "1.33", strict=True, quiet=False, no_warn=False
-        )
-        == 0
-    )
+    path = str(ROOT / "docker/kubernetes.yaml")
+    assert validate_file(path, "1.33", strict=True, quiet=False, no_warn=False) == 0
 
 
 def test_a_short_soak():

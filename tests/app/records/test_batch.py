@@ -13,16 +13,8 @@ from tests.support import MODEL, PERSON, record, wait_until
 def command(folder, *options, output="out.jsonl", source="in.csv", schema=PERSON):
     (folder / "schema.json").write_text(json.dumps(schema))
     files = [folder / source, "--schema", folder / "schema.json", "--output", folder / output]
-    return [
-        sys.executable,
-        "-m",
-        "castwell",
-        "batch",
-        *files,
-        "--prompt",
-        "Extract: {text}",
-        *options,
-    ]
+    arguments = [*files, "--prompt", "Extract: {text}", *options]
+    return [sys.executable, "-m", "castwell", "batch", *arguments]
 
 
 def run(*arguments, **options):
@@ -43,10 +35,8 @@ def run(*arguments, **options):
 )
 def test_files_as_spreadsheets_save_them(tmp_path, content):
     (tmp_path / "in.csv").write_bytes(content.encode())
-    assert [row.prompt for row in Table(tmp_path / "in.csv", "{{{text}}}")] == [
-        "{Ada, 1815}",
-        "{Émile}",
-    ]
+    prompts = [row.prompt for row in Table(tmp_path / "in.csv", "{{{text}}}")]
+    assert prompts == ["{Ada, 1815}", "{Émile}"]
 
 
 @pytest.mark.parametrize(
@@ -77,9 +67,8 @@ def test_a_killed_job_resumes_with_no_row_lost_or_doubled(server, tmp_path):
         file.write('{"half a li')
     assert run(tmp_path, "--url", server.url).returncode == 0
     lines = list(map(json.loads, output.read_text().splitlines()))
-    assert [(line["input"]["id"], list(line["value"])) for line in lines] == [
-        (str(n), ["name", "year"]) for n in range(200)
-    ]
+    assert [line["input"]["id"] for line in lines] == list(map(str, range(200)))
+    assert all(list(line["value"]) == ["name", "year"] for line in lines)
 
     output.write_text(edited := output.read_text().replace("Ada", "Eva"))
     assert "not this job's own" in run(tmp_path, "--url", server.url).stderr
@@ -91,12 +80,8 @@ def test_bad_rows_are_marked_and_text_is_never_a_formula(tmp_path):
     rows = ['{"text": "a"}', "{oops", '{"text": ""}', json.dumps({"text": "word " * 9000})]
     (tmp_path / "in.jsonl").write_text("\n".join(rows))
     schema = record(text={"const": "=1+1"}, n={"const": -2})
-    assert (
-        run(
-            tmp_path, "--model", MODEL, source="in.jsonl", output="out.csv", schema=schema
-        ).returncode
-        == 3
-    )
+    job = run(tmp_path, "--model", MODEL, source="in.jsonl", output="out.csv", schema=schema)
+    assert job.returncode == 3
     with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
         results = list(csv.DictReader(file))
     assert [result["status"] for result in results] == ["ok", "bad", "bad", "failed"]

@@ -1,12 +1,10 @@
 """What a group's requests share, and how tenants share the step loop."""
 
-import random
 import subprocess
 import sys
 import time
 
 import msgspec
-import numpy as np
 import pytest
 
 from castwell.grammars.constraint import Constraint
@@ -24,7 +22,6 @@ from castwell.models.packing import Packer, Unpacker
 from castwell.models.protocol import Failed, Generate, Sampling, Submit
 from castwell.models.runners.portable import PortableRunner
 from castwell.models.sampling.noise import compile_noise
-from castwell.models.sampling.sampler import Sampler
 from tests.models.synthetic import byte_level_tokenizer, compiler_for, step_loop_with, texts_from
 from tests.models.tiny import tiny_model
 
@@ -48,37 +45,6 @@ def test_a_value_that_failed_to_go_with_one_request_goes_with_the_next():
     with pytest.raises(TypeError):
         packer.pack("0", msgspec.structs.replace(request, stop=(object(),)))
     assert Unpacker().unpack(packer.pack("1", request)) == request
-
-
-def test_adjustments_are_those_of_each_token_on_its_own():
-    rng = random.Random(0)
-    for _ in range(200):
-        prompt, output = rng.choices(range(30), k=5), rng.choices(range(30), k=rng.randrange(9))
-        biases = {token: rng.random() for token in rng.sample(range(30), rng.randrange(6))}
-        penalty, presence, frequency = (
-            rng.choice([1, 1.5]),
-            rng.choice([0, 0.5]),
-            rng.choice([0, 0.25]),
-        )
-        asked = Sampling(
-            logit_bias=biases,
-            repetition_penalty=penalty,
-            presence_penalty=presence,
-            frequency_penalty=frequency,
-        )
-        tokens, penalties, offsets = Sampler(asked, Sampling(), prompt, 30).adjustments(output)
-        found = np.tile([1.0, 0.0], (30, 1))
-        found[tokens] = np.stack([penalties, offsets], axis=1)
-        for token in range(30):
-            offset = (
-                biases.get(token, 0)
-                - presence * (token in output)
-                - frequency * output.count(token)
-            )
-            assert found[token] == pytest.approx(
-                [penalty if token in prompt + output else 1, offset], abs=1e-6
-            )
-        assert list(tokens) == sorted(set(tokens))
 
 
 def test_a_tenant_sits_out_in_proportion_to_its_slow_step():

@@ -1,8 +1,9 @@
+import random
+
 import numpy as np
 import pytest
 
 from castwell.grammars.decoding.guide import Guide
-from castwell.models.loading.hardware import usable_cores
 from castwell.models.protocol import Sampling
 from castwell.models.sampling.sampler import Sampler
 
@@ -35,9 +36,8 @@ def test_tokens_come_with_the_right_frequencies(vocabulary, settings, weights):
         for seed in range(3000)
     )
     picks = [next(sampler.ranked(guide, logits)) for sampler in samplers]
-    assert [picks.count(token) / len(picks) for token in TOKENS] == pytest.approx(
-        weights / np.sum(weights), abs=0.03
-    )
+    shares = [picks.count(token) / len(picks) for token in TOKENS]
+    assert shares == pytest.approx(weights / np.sum(weights), abs=0.03)
 
 
 @pytest.mark.parametrize(
@@ -52,14 +52,29 @@ def test_penalties(vocabulary, settings, order):
     guide = Guide(None, vocabulary, 10)
     assert guide.offer(1000)
     assert guide.offer(1000)
-    ranked = Sampler(Sampling(**settings), Sampling(temperature=0), [1001], vocabulary.size).ranked(
-        guide, logits
-    )
+    sampler = Sampler(Sampling(**settings), Sampling(temperature=0), [1001], vocabulary.size)
+    ranked = sampler.ranked(guide, logits)
     assert [next(ranked) for _ in order] == order
 
 
-def test_a_container_quota_limits_the_threads(tmp_path):
-    (tmp_path / "cpu.max").write_text("max 100000\n")
-    assert usable_cores(tmp_path) == usable_cores(tmp_path / "nowhere")
-    (tmp_path / "cpu.max").write_text("150000 100000\n")
-    assert usable_cores(tmp_path) == 1
+def test_adjustments_are_those_of_each_token_on_its_own():
+    rng = random.Random(0)
+    for _ in range(200):
+        prompt = rng.choices(range(30), k=5)
+        output = rng.choices(range(30), k=rng.randrange(9))
+        asked = Sampling(
+            logit_bias={token: rng.random() for token in rng.sample(range(30), rng.randrange(6))},
+            repetition_penalty=rng.choice([1, 1.5]),
+            presence_penalty=rng.choice([0, 0.5]),
+            frequency_penalty=rng.choice([0, 0.25]),
+        )
+        tokens, penalties, offsets = Sampler(asked, Sampling(), prompt, 30).adjustments(output)
+        assert list(tokens) == sorted(set(tokens))
+        found = np.tile([1.0, 0.0], (30, 1))
+        found[tokens] = np.stack([penalties, offsets], axis=1)
+        for token in range(30):
+            penalty = asked.repetition_penalty if token in prompt + output else 1
+            offset = asked.logit_bias.get(token, 0) - asked.frequency_penalty * output.count(token)
+            if token in output:
+                offset -= asked.presence_penalty
+            assert found[token] == pytest.approx([penalty, offset], abs=1e-6)

@@ -8,9 +8,12 @@ import psutil
 import torch
 
 from castwell.models.errors import StartError
-from castwell.models.runners.cpu.simd import HAS_BFLOAT16
+from castwell.models.runners.cpu.features import HAS_BFLOAT16
 
-_CPU_QUOTAS = ("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")  # cgroups v2, then v1
+_CGROUP = Path("/sys/fs/cgroup")
+# The files that hold a quota and then a period: in cgroups v2, and in v1.
+_CPU_QUOTA_FILES = ("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+_MIN_HOST_CACHE_BYTES = 512 << 20
 
 
 def pick_device(asked: str) -> torch.device:
@@ -20,9 +23,8 @@ def pick_device(asked: str) -> torch.device:
         device = torch.device(asked)
         torch.zeros(1, device=device)
     except (RuntimeError, AssertionError) as error:
-        raise StartError(
-            f"device {asked!r} is not available: {str(error).splitlines()[0]}"
-        ) from None
+        cause = str(error).splitlines()[0]
+        raise StartError(f"device {asked!r} is not available: {cause}") from None
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)  # Triton launches on the current device
     return device
@@ -33,25 +35,25 @@ def pick_dtype(asked: str, device: torch.device) -> torch.dtype:
         dtype: torch.dtype = getattr(torch, asked)
         return dtype
     if device.type == "cuda":
-        return (
-            torch.bfloat16
-            if torch.cuda.is_bf16_supported(including_emulation=False)
-            else torch.float16
-        )
-    return torch.bfloat16 if HAS_BFLOAT16 else torch.float32
+        if torch.cuda.is_bf16_supported(including_emulation=False):
+            return torch.bfloat16
+        return torch.float16
+    if HAS_BFLOAT16:
+        return torch.bfloat16
+    return torch.float32
 
 
-def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+def usable_cores(cgroup: Path = _CGROUP) -> int:
     """Threads that wait for each other by spinning must each have a core of their own."""
     cores = psutil.cpu_count(logical=False) or 1
     if hasattr(os, "sched_getaffinity"):
         cores = min(cores, len(os.sched_getaffinity(0)))
-    for names in _CPU_QUOTAS:
+    for names in _CPU_QUOTA_FILES:
         with suppress(OSError, ValueError):  # no such file, or "max"
-            quota, period = map(
-                int, " ".join((cgroup / name).read_text() for name in names).split()
-            )
-            cores = min(cores, max(quota // period, 1)) if quota > 0 else cores
+            text = " ".join((cgroup / name).read_text() for name in names)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                cores = min(cores, max(quota // period, 1))
     return cores
 
 
@@ -60,13 +62,16 @@ def free_bytes(device: torch.device) -> int:
         return torch.cuda.mem_get_info(device)[0]
     free = int(psutil.virtual_memory().available)
     with suppress(OSError, ValueError):  # no such file, or "max"
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        limit = int((_CGROUP / "memory.max").read_text())
+        free = min(free, limit)
     return free
 
 
-def cache_bytes(device: torch.device, gpu_share: float, one_context: int) -> int:
+def cache_bytes(device: torch.device, gpu_share: float, context_bytes: int) -> int:
+    """Return how much the KV cache may take. `context_bytes` would hold one whole context."""
     if device.type == "cuda":
         torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info(device)
         return int(free - total * (1 - gpu_share))
-    return min(max(one_context, 512 << 20), free_bytes(device) // 2)
+    wanted = max(context_bytes, _MIN_HOST_CACHE_BYTES)
+    return min(wanted, free_bytes(device) // 2)

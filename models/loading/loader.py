@@ -1,7 +1,6 @@
-"""Loads a model, and picks the fastest runner that agrees with its stock forward pass."""
+"""Loads a model and makes it ready to serve: a runner, its KV cache, and what a pass costs."""
 
 import logging
-import math
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -15,19 +14,18 @@ from castwell.models.errors import StartError
 from castwell.models.jit import CACHE_FAULT
 from castwell.models.loading import hardware
 from castwell.models.loading.checkpoint import read_checkpoint
+from castwell.models.loading.profile_run import Profile, profile_run
+from castwell.models.loading.selection import Choice, choose_runner
 from castwell.models.protocol import Ready, Sampling, WorkerSettings
-from castwell.models.runners.cpu.runner import CpuRunner, can_run
-from castwell.models.runners.cuda.profile_run import rehearse
-from castwell.models.runners.llama import is_int8
-from castwell.models.runners.portable import PortableRunner
+from castwell.models.runners.capabilities import LoadableRunner
 from castwell.models.runners.protocol import MAX_DRAFT_ROWS, PAGE_TOKENS, Chunk, Runner, pages_for
 from castwell.models.sampling.device import DeviceSampler
 
 _log = logging.getLogger("castwell")
 
 _SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-_CPU_PREFILL_ROWS, _ACCELERATOR_PREFILL_ROWS = 128, 2048
-_CPU_ATTENDED_TOKENS = 1 << 18  # past this, reading the cache is nearly all of a pass
+_DEFAULT_CONTEXT = 2048  # if neither the model nor the operator names one
+_TIMED_PASSES = 5
 _PROBE_TEXT = (
     "The ferry leaves the north pier at nine, and the last one comes back an hour before dark."
 )
@@ -50,149 +48,129 @@ class LoadedModel:
 def load(settings: WorkerSettings) -> LoadedModel:
     device = hardware.pick_device(settings.device)
     dtype = hardware.pick_dtype(settings.dtype, device)
+    dtype_name = str(dtype).removeprefix("torch.")
     threads = settings.threads or max(hardware.usable_cores() // settings.workers, 1)
     torch.set_num_threads(threads)
-    dtype_name = str(dtype).removeprefix("torch.")
     _log.info("Loading %s on %s in %s", settings.model, device, dtype_name)
     model, tokenizer = read_checkpoint(settings, device, dtype)
     context = _context(model.config, settings.max_model_len)
+
+    runner, fallback_reason = _prepare_runner(model, tokenizer, context, threads)
+    profile = _profile(settings, runner, device, context)
+    pages = _cache_pages(settings, device, runner.page_bytes(), context, profile.step_bytes)
+    runner.allocate(pages)
+    context = min(context, pages * PAGE_TOKENS)
+
+    generation_config = model.generation_config.to_diff_dict()
+    ends = _end_tokens(settings, generation_config, tokenizer)
+    renderer = Renderer(tokenizer, context)
+    vocabulary = _vocabulary(model, tokenizer, ends, renderer)
+    pass_seconds, pass_rows = _pass_cost(runner, min(context, PAGE_TOKENS))
+    return LoadedModel(
+        runner=runner,
+        device_sampler=profile.sampler,
+        renderer=renderer,
+        vocabulary=vocabulary,
+        defaults=_sampling_defaults(generation_config),
+        prefill_rows=runner.limits.prefill_rows,
+        attended_tokens=runner.limits.attended_tokens,
+        pass_seconds=pass_seconds,
+        pass_rows=pass_rows,
+        ready=Ready(
+            device=str(device),
+            dtype=dtype_name,
+            runner=runner.name,
+            fallback_reason=profile.sampler_fault or fallback_reason,
+            max_model_len=context,
+            cache_pages=pages,
+            chat_format=renderer.chat_format,
+        ),
+    )
+
+
+def _context(config: Any, asked: int | None) -> int:
+    config = config.get_text_config()
+    longest = int(getattr(config, "max_position_embeddings", 0) or asked or _DEFAULT_CONTEXT)
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        # Past this, its frequencies depend on the longest sequence in the batch.
+        longest = rope.get("original_max_position_embeddings", longest)
+    if asked and asked > longest:
+        message = f"--max-model-len is {asked}, but the model takes at most {longest} tokens"
+        raise StartError(message)
+    return asked or longest
+
+
+def _prepare_runner(model: Any, tokenizer: Any, context: int, threads: int) -> Choice:
     if CACHE_FAULT:
         _log.warning(
             "Kernels are compiled at each start; set XDG_CACHE_HOME to a writable folder (%s)",
             CACHE_FAULT,
         )
     _log.info("Preparing kernels, and checking them against the stock model")
-    runner, fallback = choose_runner(
-        model, context, threads, tokenizer.encode(_PROBE_TEXT)[: min(context, PAGE_TOKENS)]
-    )
-    prefill_rows = _CPU_PREFILL_ROWS if device.type == "cpu" else _ACCELERATOR_PREFILL_ROWS
-    picker, reserve = None, 0
-    if isinstance(runner, PortableRunner) and device.type == "cuda":
-        picker, reserve, fault = rehearse(
-            runner, context, prefill_rows, MAX_DRAFT_ROWS + settings.max_num_seqs
-        )
-        if fault:
-            _log.warning("Sampling on the host, because %s", fallback := fault)
-    pages = _cache_pages(settings, device, runner.page_bytes(), context, reserve)
-    runner.allocate(pages)
-
-    generation = model.generation_config.to_diff_dict()
-    ends = [*np.ravel(generation.get("eos_token_id", [])).tolist(), tokenizer.eos_token_id]
-    if not (ends := [token for token in dict.fromkeys(ends) if token is not None]):
-        raise StartError(f"{settings.model} has no end-of-text token")
-    context = min(context, pages * PAGE_TOKENS)
-    renderer, size = Renderer(tokenizer, context), model.get_output_embeddings().out_features
-    return LoadedModel(
-        runner,
-        picker,
-        renderer,
-        Vocabulary(
-            tokenizer.backend_tokenizer.to_str(), size, ends, renderer.written_special_tokens
-        ),
-        Sampling(**{name: generation[name] for name in _SAMPLING_DEFAULTS if name in generation}),
-        prefill_rows,
-        _CPU_ATTENDED_TOKENS if device.type == "cpu" else math.inf,
-        *_pass_cost(runner, min(context, PAGE_TOKENS)),
-        Ready(str(device), dtype_name, runner.name, fallback, context, pages, renderer.chat_format),
-    )
+    probe_tokens = tokenizer.encode(_PROBE_TEXT)[: min(context, PAGE_TOKENS)]
+    return choose_runner(model, context, threads, probe_tokens)
 
 
-def _context(config: Any, asked: int | None) -> int:
-    config = config.get_text_config()
-    longest = int(getattr(config, "max_position_embeddings", 0) or asked or 2048)
-    rope = getattr(config, "rope_parameters", None) or {}
-    if (
-        rope.get("rope_type") == "longrope"
-    ):  # past this, its frequencies depend on the longest sequence in the batch
-        longest = rope.get("original_max_position_embeddings", longest)
-    if asked and asked > longest:
-        raise StartError(
-            f"--max-model-len is {asked}, but the model takes at most {longest} tokens"
-        )
-    return asked or longest
-
-
-def _tuned_runner(model: Any, context: int, threads: int) -> Runner | None:
-    if model.device.type == "cuda":
-        from castwell.models.runners.cuda.runner import GpuRunner  # needs Triton
-
-        return GpuRunner(model, context)
-    return CpuRunner(model, context, threads) if can_run(model, context) else None
-
-
-def choose_runner(
-    model: Any, context: int, threads: int, probe: list[int]
-) -> tuple[Runner, str | None]:
-    """Also return why a tuned runner was given up, if one was."""
-    fallback = None
-    with torch.inference_mode():
-        expected = (
-            model(torch.tensor([probe], device=model.device), use_cache=False)
-            .logits[0]
-            .float()
-            .cpu()
-            .numpy()
-        )
-    rounded = model.dtype != torch.float32 or any(map(is_int8, model.parameters()))
-    tolerance = (0.25 if rounded else 0.002) * expected.std()
-
-    def agrees(runner: Runner) -> bool:
-        """Run the probe in two parts, the second of them packed behind another sequence."""
-        half = len(probe) // 2
-        runner.allocate(2)
-        runner.run([Chunk(probe[:half], 0, [1], [])])
-        runner.run([Chunk(probe[::-1], 0, [0], []), Chunk(probe[half:], half, [1], [True, False])])
-        found = np.stack([runner.logits(output, None) for output in range(2)])
-        return bool(np.abs(found - expected[-2:]).mean() <= tolerance)
-
-    try:
-        if tuned := _tuned_runner(model, context, threads):
-            if agrees(tuned):
-                return tuned, None
-            fallback = "the tuned kernels disagree with the stock model"
-    except Exception as error:  # whatever a compiler or a driver may raise
-        fallback = f"the tuned kernels failed: {type(error).__name__}: {error}"
-    if fallback:
-        _log.warning("Using the portable path, because %s", fallback)
-    try:
-        if agrees(portable := PortableRunner(model)):
-            return portable, fallback
-    except (TypeError, AttributeError, RuntimeError, ValueError) as error:
-        raise StartError(
-            f"{type(model).__name__} is not supported: it cannot run a packed batch ({error})"
-        ) from None
-    raise StartError(
-        f"{type(model).__name__} is not supported: its logits change in a packed batch"
-    )
+def _profile(
+    settings: WorkerSettings, runner: LoadableRunner, device: torch.device, context: int
+) -> Profile:
+    if not runner.needs_profile_run:
+        return Profile()
+    outputs = MAX_DRAFT_ROWS + settings.max_num_seqs
+    profile = profile_run(runner, device, context, runner.limits.prefill_rows, outputs)
+    if profile.sampler_fault:
+        _log.warning("Sampling on the host, because %s", profile.sampler_fault)
+    return profile
 
 
 def _cache_pages(
-    settings: WorkerSettings, device: torch.device, page_bytes: int, context: int, reserve: int
+    settings: WorkerSettings, device: torch.device, page_bytes: int, context: int, step_bytes: int
 ) -> int:
-    size = (
-        hardware.cache_bytes(
-            device, settings.gpu_memory_utilization, pages_for(context) * page_bytes
-        )
-        - reserve
-    )
-    pages = int(settings.kv_cache_mb * 2**20 if settings.kv_cache_mb else size) // page_bytes
+    context_bytes = pages_for(context) * page_bytes
+    size = hardware.cache_bytes(device, settings.gpu_memory_utilization, context_bytes) - step_bytes
+    if settings.kv_cache_mb:
+        size = int(settings.kv_cache_mb * 2**20)
+    pages = size // page_bytes
+    tokens = max(pages, 0) * PAGE_TOKENS
     if pages < pages_for(settings.max_model_len or 1):
-        raise StartError(
-            f"the KV cache has room for only {max(pages, 0) * PAGE_TOKENS} tokens; lower --max-model-len"
-        )
+        raise StartError(f"the KV cache has room for only {tokens} tokens; lower --max-model-len")
     if pages < pages_for(context):
-        _log.warning("The KV cache limits the context to %d tokens", pages * PAGE_TOKENS)
+        _log.warning("The KV cache limits the context to %d tokens", tokens)
     return pages
+
+
+def _end_tokens(
+    settings: WorkerSettings, generation_config: dict[str, Any], tokenizer: Any
+) -> list[int]:
+    configured = np.ravel(generation_config.get("eos_token_id", [])).tolist()  # one, or a list
+    distinct = dict.fromkeys([*configured, tokenizer.eos_token_id])
+    ends = [token for token in distinct if token is not None]
+    if not ends:
+        raise StartError(f"{settings.model} has no end-of-text token")
+    return ends
+
+
+def _vocabulary(model: Any, tokenizer: Any, ends: list[int], renderer: Renderer) -> Vocabulary:
+    size = model.get_output_embeddings().out_features
+    description = tokenizer.backend_tokenizer.to_str()
+    return Vocabulary(description, size, ends, renderer.written_special_tokens)
+
+
+def _sampling_defaults(generation_config: dict[str, Any]) -> Sampling:
+    names = generation_config.keys() & _SAMPLING_DEFAULTS
+    return Sampling(**{name: generation_config[name] for name in names})
 
 
 def _pass_cost(runner: Runner, rows: int) -> tuple[float, float]:
     """Measure the fixed cost of a forward pass, in seconds and in rows."""
+    one_row_seconds = min(_time_pass(runner, 1) for _ in range(_TIMED_PASSES))
+    seconds_per_row = min(_time_pass(runner, rows) for _ in range(_TIMED_PASSES)) / rows
+    return one_row_seconds, max(one_row_seconds / seconds_per_row - 1, 1)
 
-    def seconds(count: int) -> float:
-        started = time.perf_counter()
-        runner.run([Chunk([0] * count, 0, [0], [False])])
-        runner.logits(0, np.zeros(1, np.int64))  # waits for the device
-        return time.perf_counter() - started
 
-    one, many = (min(seconds(count) for _ in range(5)) for count in (1, rows))
-    return one, max(one / (many / rows) - 1, 1)
+def _time_pass(runner: Runner, rows: int) -> float:
+    started = time.perf_counter()
+    runner.run([Chunk([0] * rows, 0, [0], [False])])
+    runner.logits(0, np.zeros(1, np.int64))  # waits for the device
+    return time.perf_counter() - started

@@ -1,16 +1,17 @@
 """Runs any stock decoder on any device, with attention in plain torch."""
 
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch.nn.functional import scaled_dot_product_attention
 
 from castwell.models.arrays import Logits, TokenIds
-from castwell.models.errors import StartError
+from castwell.models.runners.capabilities import ACCELERATOR_LIMITS, CPU_LIMITS
 from castwell.models.runners.protocol import PAGE_TOKENS, Chunk, pack_rows
 from castwell.models.runners.stock import Attention, stock_logits
+from castwell.models.runners.tensor_cache import LayerCache, TensorCache
 from castwell.models.runners.tensors import fetch_logits
 
 
@@ -18,108 +19,93 @@ class PortableRunner:
     name = "portable"
 
     def __init__(self, model: Any) -> None:
-        self._model, self._device = model, model.device
-        self._cache: dict[
-            int, tuple[torch.Tensor, torch.Tensor]
-        ] = {}  # keys and values by layer: [slot, head, size]
+        self._model = model
+        self._device = model.device
+        self._cache = TensorCache(model)
+        self.limits = CPU_LIMITS if self._device.type == "cpu" else ACCELERATOR_LIMITS
+        self.needs_profile_run: bool = self._device.type == "cuda"
         self.all_logits = torch.empty(0)
 
-        def note_shapes(
-            attention: Attention, query: torch.Tensor, *halves: torch.Tensor
-        ) -> torch.Tensor:
-            keys, values = (half.new_zeros((PAGE_TOKENS, *half.shape[1:])) for half in halves)
-            self._cache[attention.layer] = keys, values
-            return query.new_zeros((*query.shape[:2], values.shape[2]))
-
-        with torch.inference_mode():
-            stock_logits(model, *[self._tensor([0])] * 3, note_shapes)  # type: ignore[call-arg, arg-type]
-        if not self._cache:
-            raise StartError(
-                f"{type(model).__name__} is not supported: it does not use the attention interface"
-            )
-
-    def _tensor(self, numbers: object) -> torch.Tensor:
-        return torch.tensor(numbers, dtype=torch.long, device=self._device)
+    def device_sampler(self) -> None:
+        return None
 
     def page_bytes(self) -> int:
-        return sum(half[:PAGE_TOKENS].nbytes for layer in self._cache.values() for half in layer)
+        return self._cache.page_bytes()
 
     def allocate(self, pages: int) -> None:
-        for layer, halves in self._cache.items():
-            keys, values = (
-                half.new_zeros((pages * PAGE_TOKENS, *half.shape[1:])) for half in halves
-            )
-            self._cache[layer] = keys, values
+        self._cache.allocate(pages)
 
-    @torch.inference_mode()
     def copy_page(self, source: int, target: int) -> None:
-        pages = [
-            half.view(-1, PAGE_TOKENS, *half.shape[1:])
-            for layer in self._cache.values()
-            for half in layer
-        ]
-        torch._foreach_copy_([half[target] for half in pages], [half[source] for half in pages])
+        self._cache.copy_page(source, target)
 
     @torch.inference_mode()
     def run(self, chunks: list[Chunk]) -> None:
         rows = pack_rows(chunks)
-        contexts = []  # for each chunk, the slots of all its sequence's tokens
-        for chunk in chunks:
-            slots = (np.array(chunk.pages)[:, None] * PAGE_TOKENS + np.arange(PAGE_TOKENS)).ravel()
-            contexts.append(self._tensor(slots[: chunk.position + len(chunk.tokens)]))
-        attend = partial(
-            self._attend,
-            [len(chunk.tokens) for chunk in chunks],
-            contexts,
-            self._tensor(rows.slots()),
+        batch = _Batch(
+            cache=self._cache,
+            slots=self._tensor(rows.slots()),
+            chunk_rows=[len(chunk.tokens) for chunk in chunks],
+            contexts=[self._context_slots(chunk) for chunk in chunks],
         )
-        tokens, positions, outputs = map(self._tensor, (rows.tokens, rows.positions, rows.outputs))
-        self.all_logits = stock_logits(self._model, tokens, positions, outputs, attend).float()
+        tokens = self._tensor(rows.tokens)
+        positions = self._tensor(rows.positions)
+        outputs = self._tensor(rows.outputs)
+        logits = stock_logits(self._model, tokens, positions, outputs, batch.attend)
+        self.all_logits = logits.float()
 
     def logits(self, output: int, tokens: TokenIds | None) -> Logits:
         return fetch_logits(self.all_logits[output], tokens)
 
-    def _store(
-        self, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor
-    ) -> None:
-        keys, values = self._cache[layer]
-        keys[slots], values[slots] = key, value
+    def _context_slots(self, chunk: Chunk) -> torch.Tensor:
+        page_starts = np.array(chunk.pages) * PAGE_TOKENS
+        slots = (page_starts[:, None] + np.arange(PAGE_TOKENS)).ravel()
+        return self._tensor(slots[: chunk.position + len(chunk.tokens)])
 
-    def _attend(
-        self,
-        counts: list[int],
-        contexts: list[torch.Tensor],
-        written: torch.Tensor,
-        attention: Attention,
-        query: torch.Tensor,
-        key: torch.Tensor,
-        value: torch.Tensor,
+    def _tensor(self, numbers: ArrayLike) -> torch.Tensor:
+        return torch.tensor(numbers, dtype=torch.long, device=self._device)
+
+
+class _Batch(NamedTuple):
+    cache: TensorCache
+    slots: torch.Tensor  # where each row's key and value go
+    chunk_rows: list[int]
+    contexts: list[torch.Tensor]  # for each chunk, the slots of all its sequence's tokens
+
+    def attend(
+        self, attention: Attention, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
     ) -> torch.Tensor:
-        layer, scale, window, cap = attention
-        self._store(layer, written, key, value)
-        results = []
-        for queries, context in zip(
-            query.transpose(0, 1).split_with_sizes(counts, dim=1), contexts, strict=True
-        ):
-            count = queries.shape[1]
-            slots = context[-(window + count - 1) :] if window else context
-            keys, values = (half[slots].transpose(0, 1)[None] for half in self._cache[layer])
-            mask = torch.ones(count, len(slots), dtype=torch.bool, device=self._device).tril(
-                len(slots) - count
-            )
-            if window:
-                mask = mask.triu(len(slots) - count - window + 1)
-            if cap:
-                group = query.shape[1] // key.shape[1]
-                scores = (
-                    torch.tanh(queries @ keys.repeat_interleave(group, 1).mT * (scale / cap)) * cap
-                )
-                shares = scores.masked_fill(~mask, -torch.inf).softmax(-1, dtype=torch.float32)
-                results.append(shares.to(query.dtype) @ values.repeat_interleave(group, 1))
-            else:
-                results.append(
-                    scaled_dot_product_attention(
-                        queries[None], keys, values, mask, scale=scale, enable_gqa=True
-                    )
-                )
+        cache = self.cache.layers[attention.layer]
+        cache.write(self.slots, keys, values)
+        by_chunk = queries.transpose(0, 1).split_with_sizes(self.chunk_rows, dim=1)
+        results = [
+            _attend_chunk(attention, chunk_queries[None], cache, context)
+            for chunk_queries, context in zip(by_chunk, self.contexts, strict=True)
+        ]
         return torch.cat(results, dim=2)[0].transpose(0, 1).contiguous()
+
+
+def _attend_chunk(
+    attention: Attention, queries: torch.Tensor, cache: LayerCache, context: torch.Tensor
+) -> torch.Tensor:
+    """The queries, like the result, are [1, head, row, size]. They are the context's last."""
+    _, scale, window, soft_cap = attention
+    rows = queries.shape[2]
+    if window:
+        context = context[-(window + rows - 1) :]
+    keys = cache.keys[context].transpose(0, 1)[None]
+    values = cache.values[context].transpose(0, 1)[None]
+
+    earlier = len(context) - rows
+    visible = torch.ones(rows, len(context), dtype=torch.bool, device=queries.device).tril(earlier)
+    if window:
+        visible = visible.triu(earlier - window + 1)
+    if not soft_cap:
+        return scaled_dot_product_attention(
+            queries, keys, values, visible, scale=scale, enable_gqa=True
+        )
+
+    group = queries.shape[1] // keys.shape[1]
+    scores = queries @ keys.repeat_interleave(group, 1).mT
+    scores = torch.tanh(scores * (scale / soft_cap)) * soft_cap
+    shares = scores.masked_fill(~visible, -torch.inf).softmax(-1, dtype=torch.float32)
+    return shares.to(queries.dtype) @ values.repeat_interleave(group, 1)

@@ -19,9 +19,8 @@ class Chunk(NamedTuple):
     tokens: list[int]
     position: int  # of the first token; the cache holds all before it
     pages: list[int]
-    needs_all_logits: list[
-        bool
-    ]  # one for each of the last tokens whose logits are wanted: whether most of them will be read
+    # One for each of the last tokens whose logits are wanted: whether most of them will be read.
+    needs_all_logits: list[bool]
 
 
 class PackedRows(NamedTuple):
@@ -29,25 +28,26 @@ class PackedRows(NamedTuple):
 
     tokens: list[int]
     positions: list[int]
-    table_starts: list[int]  # where each row's page table begins in `tables`
-    tables: list[int]
+    table_starts: list[int]  # where each row's page table begins in `page_tables`
+    page_tables: list[int]
     chunk_ends: list[int]
     outputs: list[int]  # the rows whose logits are wanted
 
     def slots(self) -> list[int]:
-        """Return where in the cache each row goes."""
-        rows = zip(self.table_starts, self.positions, strict=True)
-        return [
-            self.tables[table + at // PAGE_TOKENS] * PAGE_TOKENS + at % PAGE_TOKENS
-            for table, at in rows
-        ]
+        """Return where in the KV cache each row goes."""
+        slots = []
+        for table_start, position in zip(self.table_starts, self.positions, strict=True):
+            page = self.page_tables[table_start + position // PAGE_TOKENS]
+            slots.append(page * PAGE_TOKENS + position % PAGE_TOKENS)
+        return slots
 
-    def spans(self, most: int) -> list[tuple[int, int]]:
-        """Cut each chunk into runs of rows that attend together. Return their first rows and sizes."""
-        chunks = pairwise([0, *self.chunk_ends])
-        return [
-            (row, min(most, end - row)) for first, end in chunks for row in range(first, end, most)
-        ]
+    def spans(self, max_rows: int) -> list[tuple[int, int]]:
+        """Cut each chunk into runs of rows that attend together: a first row and a row count."""
+        spans = []
+        for start, end in pairwise([0, *self.chunk_ends]):
+            for first_row in range(start, end, max_rows):
+                spans.append((first_row, min(max_rows, end - first_row)))
+        return spans
 
 
 def pack_rows(chunks: list[Chunk]) -> PackedRows:
@@ -55,15 +55,16 @@ def pack_rows(chunks: list[Chunk]) -> PackedRows:
     for chunk in chunks:
         rows.tokens.extend(chunk.tokens)
         rows.positions.extend(range(chunk.position, chunk.position + len(chunk.tokens)))
-        rows.table_starts.extend([len(rows.tables)] * len(chunk.tokens))
-        rows.tables.extend(chunk.pages)
-        rows.chunk_ends.append(end := len(rows.tokens))
+        rows.table_starts.extend([len(rows.page_tables)] * len(chunk.tokens))
+        rows.page_tables.extend(chunk.pages)
+        end = len(rows.tokens)
+        rows.chunk_ends.append(end)
         rows.outputs.extend(range(end - len(chunk.needs_all_logits), end))
     return rows
 
 
 class Runner(Protocol):
-    name: str
+    name: str  # "tuned" or "portable", for operators
 
     def page_bytes(self) -> int: ...
 
@@ -75,7 +76,8 @@ class Runner(Protocol):
     def run(self, chunks: list[Chunk]) -> None: ...
 
     def logits(self, output: int, tokens: TokenIds | None) -> Logits:
-        """Return an output's logits for `tokens`, or for all. Outputs are numbered through the last run's chunks.
+        """Return an output's logits for `tokens`, or for all.
 
-        The caller may change the array, if it does not ask for that output again.
+        Outputs are numbered through the last run's chunks. The caller may change the array, if it
+        does not ask for that output again.
         """

@@ -1,4 +1,4 @@
-"""Runs a stock transformers decoder on a packed batch, by standing in for its attention function."""
+"""Runs a stock transformers decoder on a packed batch, by standing in for its attention."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,10 +8,13 @@ from transformers import AttentionInterface
 
 from castwell.models.errors import StartError
 
-_NAME = "castwell_paged"
+_IMPLEMENTATION = "castwell_paged"
+_KEEP_ALL_LOGITS = 0  # as `logits_to_keep`
 
 
 class Attention(NamedTuple):
+    """How one layer attends."""
+
     layer: int
     scale: float
     window: int = 0  # 0 for none, here and below
@@ -30,42 +33,44 @@ def stock_logits(
     attend: Attend,
 ) -> torch.Tensor:
     """`outputs` are the rows whose logits are wanted, or None for all."""
-    own = model.config._attn_implementation
-    model.config._attn_implementation = _NAME
+    own_implementation = model.config._attn_implementation
+    model.config._attn_implementation = _IMPLEMENTATION
     try:
-        keep = 0 if outputs is None else outputs
         result = model(
             tokens[None],
             position_ids=positions[None],
-            logits_to_keep=keep,
+            logits_to_keep=_KEEP_ALL_LOGITS if outputs is None else outputs,
             use_cache=False,
             attend=attend,
         )
     finally:
-        model.config._attn_implementation = own
+        model.config._attn_implementation = own_implementation
     logits: torch.Tensor = result.logits[0]
     return logits
 
 
-def _attention(
+def _attention_forward(
     module: Any,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
+    queries: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
     _mask: object,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
-    if "attend" not in options or options.get("s_aux") is not None:
-        raise StartError(
-            f"{type(module).__name__} is not supported: Castwell lacks its kind of attention"
-        )
-    scale = options.get("scaling") or query.shape[-1] ** -0.5
+    """transformers passes [1, head, row, size], and expects [1, row, head, size] and no weights."""
+    has_sinks = options.get("s_aux") is not None
+    if "attend" not in options or has_sinks:
+        name = type(module).__name__
+        raise StartError(f"{name} is not supported: Castwell lacks its kind of attention")
     attention = Attention(
-        module.layer_idx, scale, options.get("sliding_window") or 0, options.get("softcap") or 0.0
+        layer=module.layer_idx,
+        scale=options.get("scaling") or queries.shape[-1] ** -0.5,
+        window=options.get("sliding_window") or 0,
+        soft_cap=options.get("softcap") or 0.0,
     )
-    return options["attend"](attention, *(part[0].transpose(0, 1) for part in (query, key, value)))[
-        None
-    ], None
+    by_row = [tensor[0].transpose(0, 1) for tensor in (queries, keys, values)]
+    attended = options["attend"](attention, *by_row)
+    return attended[None], None
 
 
-AttentionInterface.register(_NAME, _attention)
+AttentionInterface.register(_IMPLEMENTATION, _attention_forward)

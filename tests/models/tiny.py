@@ -4,8 +4,9 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 CONTEXT = 512
+VOCABULARY_SIZE = 300
 _SIZES = {
-    "vocab_size": 300,
+    "vocab_size": VOCABULARY_SIZE,
     "hidden_size": 128,
     "intermediate_size": 96,
     "num_hidden_layers": 2,
@@ -22,21 +23,15 @@ _SIZES = {
 
 def tiny_model(family, dtype=torch.float32, **options):
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(
-        AutoConfig.for_model(family, **_SIZES | options)
-    ).eval()
+    config = AutoConfig.for_model(family, **_SIZES | options)
+    model = AutoModelForCausalLM.from_config(config).eval()
     for parameter in model.parameters():
         if parameter.dim() == 1:  # or every bias would be 0 and every gain 1
             parameter.data += 0.2 * torch.randn_like(parameter)
     return model.to(dtype)
 
 
+@torch.inference_mode()
 def stock_logits(model, tokens):
-    with torch.inference_mode():
-        return (
-            model(torch.tensor([tokens], device=model.device), use_cache=False)
-            .logits[0]
-            .float()
-            .cpu()
-            .numpy()
-        )
+    result = model(torch.tensor([tokens], device=model.device), use_cache=False)
+    return result.logits[0].float().cpu().numpy()

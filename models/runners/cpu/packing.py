@@ -1,112 +1,124 @@
-"""Lays a stock model's weights out as the kernels read them."""
+"""Lays a decoder's weights out as the kernels read them."""
 
-import mmap
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from castwell.models.runners.cpu.kernels import Weights
-from castwell.models.runners.cpu.projection import INT8_ZERO
+from castwell.models.runners.cpu.buffers import zeros
+from castwell.models.runners.cpu.decoder import Weights
+from castwell.models.runners.cpu.formats import FORMATS
+from castwell.models.runners.cpu.linear import HALF_PANEL, PackedLinear
 from castwell.models.runners.cpu.simd import Array
 from castwell.models.runners.cpu.tile import PANEL
-from castwell.models.runners.llama import head_gains, is_int8, rotations
+from castwell.models.runners.linear import Linear, WeightFormat
+from castwell.models.runners.llama import Decoder
 
-_NUMPY_TYPES = {torch.float32: np.float32, torch.bfloat16: np.uint16, torch.uint8: np.uint8}
-
-
-def zeros(size: int, dtype: Any) -> Array:
-    """Memory aligned to a page, and in huge pages where the system allows."""
-    memory = mmap.mmap(
-        -1, max(size * np.dtype(dtype).itemsize, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    )
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, dtype, size)
+_GATE_UP = 2  # its index among a layer's linear layers
 
 
 @torch.no_grad()
-def pack(model: Any, context: int) -> tuple[Weights, Array]:
-    """Also return the head row by row, for when only a few logits are wanted."""
-    decoder, head = model.model, model.lm_head.weight
-    attentions = [layer.self_attn for layer in decoder.layers]
-    plain = [weight for weight in model.parameters() if not is_int8(weight)]
-    exact = model.dtype == torch.bfloat16 or all(
-        torch.equal(weight, weight.bfloat16().float()) for weight in plain
+def pack(decoder: Decoder, context: int) -> Weights:
+    layers = decoder.layers
+    float_type = _float_type(decoder)
+    linears = [(layer.qkv, layer.output, layer.gate_up, layer.down) for layer in layers]
+    qkv, output, gate_up, down = _pack_linears(linears, float_type, gated=_GATE_UP)
+    [head] = _pack_linears([[decoder.head]], float_type)
+
+    [head_weight] = decoder.head.weights
+    head_rows = _to_array(head_weight, float_type)
+    embeddings = head_rows
+    if decoder.embeddings is not head_weight:
+        embeddings = _to_array(decoder.embeddings, float_type)
+
+    qk_norms = _stack([layer.qk_norms for layer in layers])
+    return Weights(
+        embeddings=embeddings,
+        rope_cache=_to_array(decoder.rope_cache(context)),
+        attention_norms=_stack([[layer.attention_norm] for layer in layers]),
+        qkv=qkv,
+        qk_norms=qk_norms.reshape(len(layers), -1, decoder.dimensions.head_size),
+        output=output,
+        mlp_norms=_stack([[layer.mlp_norm] for layer in layers]),
+        gate_up=gate_up,
+        down=down,
+        final_norm=_to_array(decoder.final_norm),
+        head=head,
+        head_rows=head_rows,
     )
-    stored = torch.bfloat16 if exact else torch.float32
-
-    def words(weight: Any) -> torch.Tensor:
-        if not is_int8(weight):
-            return weight.to(stored).view(torch.int32)  # type: ignore[no-any-return]
-        unsigned = (weight.qdata.int().clamp(min=-127) + INT8_ZERO).to(
-            torch.uint8
-        )  # -128 has no negation
-        return torch.cat(
-            [unsigned.view(torch.int32), weight.scale.float().view(torch.int32)], dim=1
-        )
-
-    def layer_matrices(layer: Any) -> Iterator[torch.Tensor]:
-        attention, mlp = layer.self_attn, layer.mlp
-        yield from (
-            words(p.weight)
-            for p in (attention.q_proj, attention.k_proj, attention.v_proj, attention.o_proj)
-        )
-        halves = [
-            words(p.weight).view(p.out_features // (PANEL // 2), PANEL // 2, -1)
-            for p in (mlp.gate_proj, mlp.up_proj)
-        ]
-        yield torch.cat(halves, dim=1).flatten(0, 1)
-        yield words(mlp.down_proj.weight)
-
-    layer_words = sum(matrix.numel() for matrix in layer_matrices(decoder.layers[0]))
-    matrices = _panels(
-        (m for layer in decoder.layers for m in layer_matrices(layer)),
-        layer_words * len(decoder.layers),
-    )
-    padded_head = torch.nn.functional.pad(words(head), (0, 0, 0, -len(head) % PANEL))
-    head_rows = _flat([head], stored)
-    norms = [
-        norm
-        for layer in decoder.layers
-        for norm in (layer.input_layernorm, layer.post_attention_layernorm)
-    ]
-    weights = Weights(
-        embeddings=head_rows
-        if decoder.embed_tokens.weight is head
-        else _flat([decoder.embed_tokens.weight], stored),
-        matrices=matrices.view(
-            _NUMPY_TYPES[torch.uint8 if is_int8(attentions[0].q_proj.weight) else stored]
-        ),
-        head=_panels(iter([padded_head]), padded_head.numel()).view(_NUMPY_TYPES[stored]),
-        norms=_flat([norm.weight for norm in (*norms, decoder.norm)]),
-        biases=_flat(
-            [
-                p.bias
-                for a in attentions
-                for p in (a.q_proj, a.k_proj, a.v_proj)
-                if p.bias is not None
-            ]
-        ),
-        head_norms=_flat([gain for attention in attentions for gain in head_gains(attention)]),
-        rotations=_flat([rotations(model, context)]),
-    )
-    return weights, head_rows
 
 
-def _panels(matrices: Iterator[torch.Tensor], size: int) -> Array:
-    """Each matrix has a row of 32-bit words for each output. They come one at a time, to keep the peak memory low."""
-    packed, filled = zeros(size, np.int32), 0
+def _float_type(decoder: Decoder) -> torch.dtype:
+    """Float matrices are stored as bfloat16 if that loses nothing."""
+    matrices = {decoder.embeddings}
+    for linear in decoder.linears():
+        if linear.format is WeightFormat.FLOAT:
+            matrices.update(linear.weights)
     for matrix in matrices:
-        target = torch.from_numpy(packed[filled : filled + matrix.numel()])
-        target.view(-1, matrix.shape[1], PANEL).copy_(
-            matrix.view(-1, PANEL, matrix.shape[1]).transpose(1, 2)
+        if matrix.dtype != torch.bfloat16 and not torch.equal(matrix, matrix.bfloat16().float()):
+            return torch.float32
+    return torch.bfloat16
+
+
+def _pack_linears(
+    layers: Sequence[Sequence[Linear]], float_type: torch.dtype, gated: int | None = None
+) -> list[PackedLinear]:
+    """Put each layer's matrices end to end in the order of their use, and layer after layer.
+
+    `gated` is the index of the one that `apply_gated_linear` will take. Matrices are converted one
+    at a time, to keep the peak memory low.
+    """
+    shapes = [_to_words(linear, float_type).shape for linear in layers[0]]
+    sizes = [shape.numel() for shape in shapes]
+    words = zeros((len(layers), sum(sizes)), np.int32)
+    packed = []
+    for index, linears in enumerate(zip(*layers, strict=True)):
+        start = sum(sizes[:index])
+        for layer, linear in enumerate(linears):
+            matrix = _to_words(linear, float_type, is_gated=index == gated)
+            _write_panels(matrix, words[layer, start : start + sizes[index]])
+
+        weights = FORMATS[linears[0].format].from_words(words.ravel()[start:], float_type)
+        per_word = words.itemsize // weights.panels.itemsize
+        outputs, words_per_output = shapes[index]
+        packed_linear = PackedLinear(
+            weights=weights,
+            biases=_stack([linear.biases for linear in linears]),
+            panel_count=outputs // PANEL,
+            panel_size=words_per_output * PANEL * per_word,
+            layer_stride=sum(sizes) * per_word,
+            next_size=sizes[(index + 1) % len(sizes)] * per_word,
         )
-        filled += matrix.numel()
+        packed.append(packed_linear)
     return packed
 
 
-def _flat(tensors: list[torch.Tensor], dtype: torch.dtype = torch.float32) -> Array:
-    joined = torch.cat(tensors).to(dtype).flatten() if tensors else torch.empty(0)
-    return (joined.view(torch.uint16) if dtype == torch.bfloat16 else joined).numpy()
+def _to_words(linear: Linear, float_type: torch.dtype, is_gated: bool = False) -> torch.Tensor:
+    """Return a row of 32-bit words for each output, padded to whole panels."""
+    parts = [FORMATS[linear.format].to_words(weight, float_type) for weight in linear.weights]
+    if is_gated:
+        halves = [part.view(-1, HALF_PANEL, part.shape[1]) for part in parts]
+        return torch.cat(halves, dim=1).flatten(0, 1)
+    outputs = sum(len(part) for part in parts)
+    padding = parts[0].new_zeros((-outputs % PANEL, parts[0].shape[1]))
+    return torch.cat([*parts, padding])
+
+
+def _write_panels(matrix: torch.Tensor, out: Array) -> None:
+    steps = matrix.shape[1]
+    panels = matrix.view(-1, PANEL, steps).transpose(1, 2)
+    torch.from_numpy(out).view(-1, steps, PANEL).copy_(panels)
+
+
+def _stack(layers: list[list[torch.Tensor]]) -> Array:
+    """Return a row for each layer, with its vectors end to end. It may have none."""
+    rows = [torch.cat(vectors or [torch.empty(0)]) for vectors in layers]
+    return _to_array(torch.stack(rows))
+
+
+def _to_array(tensor: torch.Tensor, dtype: torch.dtype = torch.float32) -> Array:
+    """Copy, so that the stock model can be freed."""
+    copy = tensor.to(dtype, copy=True, memory_format=torch.contiguous_format)
+    if dtype == torch.bfloat16:
+        copy = copy.view(torch.uint16)
+    return copy.numpy()

@@ -1,226 +1,156 @@
-"""Gives numba a vector of float32 as wide as this processor's registers.
+"""What kernels can do with a vector of LANES float32 values. `+`, `-`, `*` and `/` work too.
 
-Arrays are read as flat memory, and one of uint16 holds bfloat16.
+Arrays are read as flat memory, with no check of bounds, and one of uint16 holds bfloat16.
 """
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin, models, register_model
+from numpy.typing import NDArray
 
-_FEATURES = (
-    cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-)  # honours NUMBA_CPU_FEATURES
-HAS_BFLOAT16 = "+avx512bf16" in _FEATURES
-HAS_VNNI = "+avx512vnni" in _FEATURES
-LANES = 16 if "+avx512f" in _FEATURES else 8
-HAS_INT8 = HAS_VNNI or (LANES == 8 and "+avx2" in _FEATURES)
+from castwell.models.runners.cpu.features import LANES
+from castwell.models.runners.cpu.intrinsics import (
+    FLOATS,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    VECTOR,
+    WORDS,
+    Builder,
+    Value,
+    call,
+    constant,
+    define_operator,
+    intrinsic,
+    item_type,
+    per_word,
+    pointer_to,
+    splat,
+)
 
-FLOATS = ir.VectorType(ir.FloatType(), LANES)
-WORDS = ir.VectorType(ir.IntType(32), LANES)
-_HALVES = ir.VectorType(ir.IntType(16), LANES)
-_BYTES = ir.VectorType(ir.IntType(8), LANES)
-
-_NODES = np.cos(np.linspace(0, np.pi, 32)) / 2
-_EXP2_SERIES = np.polyfit(_NODES, 2**_NODES, 5)
+Array = NDArray[Any]
 
 LOG2_E = float(np.log2(np.e))
 
-Array = np.typing.NDArray[Any]
-Emit = Callable[..., Any]
+_HALVES = ir.VectorType(INT16, LANES)
+_BYTES = ir.VectorType(INT8, LANES)
+
+_MANTISSA_BITS = 23
+_MIN_POWER = -100.0  # well before numbers turn subnormal and slow
+_NODES = np.cos(np.linspace(0, np.pi, 32)) / 2
+_EXP2_SERIES = np.polyfit(_NODES, 2**_NODES, 5).tolist()  # for powers within 1/2 of zero
+
+define_operator(operator.add, ir.IRBuilder.fadd)
+define_operator(operator.sub, ir.IRBuilder.fsub)
+define_operator(operator.mul, ir.IRBuilder.fmul)
+define_operator(operator.truediv, ir.IRBuilder.fdiv)
 
 
-class _VectorType(types.Type):  # type: ignore[misc]
-    pass
-
-
-VECTOR = _VectorType("Vector")
-register_model(_VectorType)(
-    lambda manager, numba_type: models.PrimitiveModel(manager, numba_type, FLOATS)
-)
-
-
-def _teach(function: Emit, emit: Emit, result: Any, overloading: bool) -> None:
-    def lowered(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-        if isinstance(kind, types.Array):
-            return context.make_array(kind)(context, builder, value).data
-        if kind == VECTOR:
-            return value
-        if isinstance(kind, types.Float) or overloading:
-            return splat(builder, context.cast(builder, value, kind, types.float32))
-        return context.cast(builder, value, kind, types.int64)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value = emit(
-            builder,
-            *(
-                lowered(context, builder, *pair)
-                for pair in zip(signature.args, arguments, strict=True)
-            ),
-        )
-        return context.get_dummy_value() if value is None else value
-
-    class Template(AbstractTemplate):  # type: ignore[misc]
-        key = function
-
-        def generic(self, kinds: Any, _: Any) -> Any:
-            return result(*kinds) if not overloading or VECTOR in kinds else None
-
-    infer_global(function, types.Function(Template))
-    pairs = [(VECTOR, VECTOR), (VECTOR, types.Number), (types.Number, VECTOR)]
-    for kinds in pairs if overloading else [(types.VarArg(types.Any),)]:
-        lower_builtin(function, *kinds)(generate)
-
-
-def primitive(result: Any) -> Callable[[Emit], Emit]:
-    """Let kernels call a function that emits LLVM code, less its first argument.
-
-    An array reaches it as a pointer to its data, an integer as an int64 and a float as a vector.
-    """
-
-    def define(emit: Emit) -> Emit:
-        _teach(emit, emit, result, overloading=False)
-        return emit
-
-    return define
-
-
-def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
-def at(builder: Any, pointer: Any, offset: Any, kind: Any) -> Any:
-    return builder.bitcast(builder.gep(pointer, [offset]), kind.as_pointer())
-
-
-def holds_bfloat16(pointer: Any) -> bool:
-    return bool(pointer.type.pointee == ir.IntType(16))
-
-
-def per_word(pointer: Any) -> int:
-    return 32 // int(getattr(pointer.type.pointee, "width", 32))
-
-
-def splat(builder: Any, scalar: Any) -> Any:
-    kind = ir.VectorType(scalar.type, LANES)
-    first = builder.insert_element(kind(ir.Undefined), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, WORDS(None))
-
-
-@primitive(types.int64)
-def items_per_word(builder: Any, array: Any) -> Any:
+@intrinsic(types.int64)
+def items_per_word(builder: Builder, array: Value) -> Value:
     """Unlike `itemsize` this is a constant, so dividing by it costs nothing."""
-    return ir.IntType(64)(per_word(array))
+    return INT64(per_word(array))
 
 
-@primitive(VECTOR)
-def filled(builder: Any, value: Any) -> Any:
-    return value
+@intrinsic(types.int64)
+def address_of(builder: Builder, array: Value, offset: Value) -> Value:
+    return builder.ptrtoint(builder.gep(array, [offset]), INT64)
 
 
-@primitive(VECTOR)
-def load(builder: Any, array: Any, offset: Any) -> Any:
-    if per_word(array) == 4:
-        return builder.sitofp(builder.load(at(builder, array, offset, _BYTES), align=1), FLOATS)
-    if not holds_bfloat16(array):
-        return builder.load(at(builder, array, offset, FLOATS), align=4)
-    halves = builder.load(at(builder, array, offset, _HALVES), align=2)
-    return builder.bitcast(builder.shl(builder.zext(halves, WORDS), WORDS([16] * LANES)), FLOATS)
+@intrinsic(types.none)
+def prefetch(builder: Builder, array: Value, offset: Value) -> None:
+    """Start to bring a cache line into the second-level cache."""
+    address = pointer_to(builder, INT8, array, offset)
+    for_reading = INT32(0)
+    second_level = INT32(2)
+    as_data = INT32(1)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, second_level, as_data)
 
 
-@primitive(types.none)
-def store(builder: Any, array: Any, offset: Any, vector: Any) -> None:
-    if holds_bfloat16(
-        array
-    ):  # activations are bfloat16 only on a processor that has this instruction
+@intrinsic(VECTOR)
+def filled(builder: Builder, number: Value) -> Value:
+    return number  # a float arrives as a vector
+
+
+@intrinsic(VECTOR)
+def load(builder: Builder, array: Value, offset: Value) -> Value:
+    if item_type(array) == INT8:
+        octets = builder.load(pointer_to(builder, _BYTES, array, offset), align=1)
+        return builder.sitofp(octets, FLOATS)
+    if item_type(array) == INT16:
+        halves = builder.load(pointer_to(builder, _HALVES, array, offset), align=2)
+        words = builder.shl(builder.zext(halves, WORDS), constant(WORDS, 16))
+        return builder.bitcast(words, FLOATS)
+    return builder.load(pointer_to(builder, FLOATS, array, offset), align=4)
+
+
+@intrinsic(types.none)
+def store(builder: Builder, array: Value, offset: Value, vector: Value) -> None:
+    if item_type(array) == INT8:
+        rounded = call(builder, f"llvm.rint.v{LANES}f32", FLOATS, vector)
+        vector = builder.trunc(builder.fptosi(rounded, WORDS), _BYTES)
+    elif item_type(array) == INT16:
+        # Activations are bfloat16 only on a processor that has this instruction.
         vector = call(builder, "llvm.x86.avx512bf16.cvtneps2bf16.512", _HALVES, vector)
-    elif per_word(array) == 4:
-        whole = builder.fptosi(call(builder, f"llvm.rint.v{LANES}f32", FLOATS, vector), WORDS)
-        vector = builder.trunc(whole, _BYTES)
-    builder.store(vector, at(builder, array, offset, vector.type), align=1)
+    builder.store(vector, pointer_to(builder, vector.type, array, offset), align=1)
 
 
-@primitive(VECTOR)
-def fma(builder: Any, left: Any, right: Any, addend: Any) -> Any:
+@intrinsic(VECTOR)
+def fma(builder: Builder, left: Value, right: Value, addend: Value) -> Value:
     return call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, left, right, addend)
 
 
-@primitive(VECTOR)
-def larger(builder: Any, left: Any, right: Any) -> Any:
+@intrinsic(VECTOR)
+def maximum(builder: Builder, left: Value, right: Value) -> Value:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-@primitive(VECTOR)
-def first_lanes(builder: Any, vector: Any, count: Any, otherwise: Any) -> Any:
-    limit = splat(builder, builder.trunc(count, ir.IntType(32)))
-    return builder.select(
-        builder.icmp_signed("<", WORDS(list(range(LANES))), limit), vector, otherwise
-    )
+@intrinsic(VECTOR)
+def first_lanes(builder: Builder, vector: Value, count: Value, otherwise: Value) -> Value:
+    """Keep `count` lanes, and replace the rest."""
+    limit = splat(builder, builder.trunc(count, INT32))
+    is_kept = builder.icmp_signed("<", WORDS(list(range(LANES))), limit)
+    return builder.select(is_kept, vector, otherwise)
 
 
-def _fold(builder: Any, vector: Any, combine: Emit) -> Any:
-    distance = LANES
-    while distance := distance // 2:
-        swapped = builder.shuffle_vector(
-            vector, vector, WORDS([lane ^ distance for lane in range(LANES)])
-        )
-        vector = combine(vector, swapped)
-    return builder.extract_element(vector, ir.IntType(32)(0))
+@intrinsic(types.float32)
+def reduce_sum(builder: Builder, vector: Value) -> Value:
+    return _reduce(builder, vector, builder.fadd)
 
 
-@primitive(types.float32)
-def total(builder: Any, vector: Any) -> Any:
-    return _fold(builder, vector, builder.fadd)
+@intrinsic(types.float32)
+def reduce_max(builder: Builder, vector: Value) -> Value:
+    return _reduce(builder, vector, partial(maximum, builder))
 
 
-@primitive(types.float32)
-def largest(builder: Any, vector: Any) -> Any:
-    return _fold(builder, vector, lambda left, right: larger(builder, left, right))
+def _reduce(builder: Builder, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    distance = LANES // 2
+    while distance:
+        partners = WORDS([lane ^ distance for lane in range(LANES)])
+        vector = combine(vector, builder.shuffle_vector(vector, vector, partners))
+        distance //= 2
+    return builder.extract_element(vector, INT32(0))
 
 
-@primitive(VECTOR)
-def exp2(builder: Any, vector: Any) -> Any:
-    """Good to about 2e-7, for powers under 128. Stops at 2**-100, well before numbers turn subnormal and slow."""
-    power = larger(builder, vector, FLOATS([-100.0] * LANES))
-    shifter = FLOATS(
-        [1.5 * 2**23] * LANES
-    )  # adding this leaves the nearest integer in the low bits
+@intrinsic(VECTOR)
+def exp2(builder: Builder, vector: Value) -> Value:
+    """Good to about 2e-7, for powers under 128. It stops at 2**_MIN_POWER.
+
+    A polynomial takes the power's fraction, and its nearest integer is added to the exponent.
+    """
+    power = maximum(builder, vector, constant(FLOATS, _MIN_POWER))
+    # Adding this leaves the nearest integer in the low bits.
+    shifter = constant(FLOATS, 1.5 * 2**_MANTISSA_BITS)
     shifted = builder.fadd(power, shifter)
-    rest = builder.fsub(power, builder.fsub(shifted, shifter))
-    series, *lower = (FLOATS([float(coefficient)] * LANES) for coefficient in _EXP2_SERIES)
-    for coefficient in lower:
-        series = fma(builder, series, rest, coefficient)
-    exponent = builder.shl(builder.bitcast(shifted, WORDS), WORDS([23] * LANES))
+    fraction = builder.fsub(power, builder.fsub(shifted, shifter))
+    series = constant(FLOATS, _EXP2_SERIES[0])
+    for coefficient in _EXP2_SERIES[1:]:
+        series = fma(builder, series, fraction, constant(FLOATS, coefficient))
+    exponent = builder.shl(builder.bitcast(shifted, WORDS), constant(WORDS, _MANTISSA_BITS))
     return builder.bitcast(builder.add(builder.bitcast(series, WORDS), exponent), FLOATS)
-
-
-@primitive(types.none)
-def prefetch(builder: Any, array: Any, offset: Any) -> None:
-    """Start to bring a cache line into the second-level cache."""
-    word = ir.IntType(32)
-    call(
-        builder,
-        "llvm.prefetch.p0",
-        ir.VoidType(),
-        at(builder, array, offset, ir.IntType(8)),
-        word(0),
-        word(2),
-        word(1),
-    )
-
-
-for _operator, _emit in (
-    (operator.add, ir.IRBuilder.fadd),
-    (operator.sub, ir.IRBuilder.fsub),
-    (operator.mul, ir.IRBuilder.fmul),
-    (operator.truediv, ir.IRBuilder.fdiv),
-):
-    _teach(_operator, _emit, VECTOR, overloading=True)

@@ -1,75 +1,88 @@
-"""Threads that run one kernel together, and the barrier at which they meet inside it."""
+"""Threads that run one kernel together, and the barrier at which they wait inside it."""
 
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from castwell.models.jit import subroutine
-from castwell.models.runners.cpu.simd import call, primitive
+from castwell.models.jit import method, subroutine
+from castwell.models.runners.cpu.intrinsics import INT32, INT64, Builder, Value, call, intrinsic
 
-Counters = NDArray[np.int64]
-
-_ARRIVALS, _TICKETS, _SLOW_YIELDS = 0, 16, 32  # far enough apart to be on different cache lines
+# The counters' indexes, far enough apart to be on different cache lines.
+_ARRIVALS = 0
+_TICKETS = 16
+_SLOW_YIELDS = 32
 _COUNTERS = 48
+
 _SPINS_BEFORE_YIELDING = 2000
 _SLOW_YIELD_NANOSECONDS = 1_000_000
-_MOST_SLOW_YIELDS = 4  # in one run
+_MAX_SLOW_YIELDS = 4  # in one run
 _SPINS_BEFORE_SLEEPING = 100_000  # some tens of microseconds
 _NAP_MICROSECONDS = 20
 
 
-@primitive(types.int64)
-def _increment(builder: Any, counters: Any, index: Any) -> Any:
-    return builder.atomic_rmw("add", builder.gep(counters, [index]), ir.IntType(64)(1), "seq_cst")
+class Thread(NamedTuple):
+    """One thread's view of its pool, for one run."""
+
+    rank: int
+    pool_size: int
+    counters: NDArray[np.int64]  # shared, and zero at first
+
+    @method
+    def part_of(self, count: int) -> range:
+        """Return this thread's part of `range(count)`."""
+        return range(count * self.rank // self.pool_size, count * (self.rank + 1) // self.pool_size)
 
 
-@primitive(types.int64)
-def _read(builder: Any, counters: Any, index: Any) -> Any:
-    return builder.load_atomic(builder.gep(counters, [index]), "acquire", 8)
+class ThreadPool:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._inboxes: list[SimpleQueue[Callable[[], None]]] = []
+        for rank in range(1, size):  # the caller of `run` has rank 0
+            inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+            self._inboxes.append(inbox)
+            threading.Thread(
+                target=_serve, args=[inbox], name=f"kernel-{rank}", daemon=True
+            ).start()
+
+    def run(self, kernel: Callable[..., None], *arguments: object) -> None:
+        """Call `kernel(thread, *arguments)` on every thread. It must end with a barrier."""
+        counters = np.zeros(_COUNTERS, np.int64)
+        for rank, inbox in enumerate(self._inboxes, start=1):
+            inbox.put(partial(kernel, Thread(rank, self.size, counters), *arguments))
+        kernel(Thread(0, self.size, counters), *arguments)
 
 
-@primitive(types.none)
-def _yield_core(builder: Any) -> None:
-    call(builder, "sched_yield", ir.IntType(32))
-
-
-@primitive(types.none)
-def _nap(builder: Any) -> None:
-    call(builder, "usleep", ir.IntType(32), ir.IntType(32)(_NAP_MICROSECONDS))
-
-
-@primitive(types.int64)
-def _nanoseconds(builder: Any) -> Any:
-    int64 = ir.IntType(64)
-    timespec = cgutils.alloca_once(builder, int64, size=2)
-    call(builder, "clock_gettime", ir.IntType(32), ir.IntType(32)(time.CLOCK_MONOTONIC), timespec)
-    seconds = builder.load(timespec)
-    nanoseconds = builder.load(builder.gep(timespec, [int64(1)]))
-    return builder.add(builder.mul(seconds, int64(10**9)), nanoseconds)
+def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        job = inbox.get()
+        job()
+        del job  # or an idle thread would keep a discarded model alive
 
 
 @subroutine
-def meet(counters: Counters, threads: int) -> None:
+def barrier(thread: Thread) -> None:
     """Wait for all threads. Sleeping would cost more than most phases take, so this spins.
 
-    Yielding lets the HTTP process use the wait. But a process that is always busy, such as a compiling one, would
-    get a whole time slice at every barrier, so once that shows, the rest of the run naps instead.
+    Yielding lets the HTTP process use the wait. But a process that is always busy, such as a
+    compiling one, would get a whole time slice at every barrier, so once that shows, the rest of
+    the run naps instead.
     """
-    everyone = (_increment(counters, _ARRIVALS) // threads + 1) * threads
+    _, pool_size, counters = thread
+    barriers_passed = _increment(counters, _ARRIVALS) // pool_size
     spins = 0
-    while _read(counters, _ARRIVALS) < everyone:
+    while _read(counters, _ARRIVALS) < (barriers_passed + 1) * pool_size:
         spins += 1
         if spins < _SPINS_BEFORE_YIELDING:
             continue
-        if _read(counters, _SLOW_YIELDS) < _MOST_SLOW_YIELDS:
+        if _read(counters, _SLOW_YIELDS) < _MAX_SLOW_YIELDS:
             started = _nanoseconds()
             _yield_core()
             if _nanoseconds() - started > _SLOW_YIELD_NANOSECONDS:
@@ -79,31 +92,37 @@ def meet(counters: Counters, threads: int) -> None:
 
 
 @subroutine
-def take_ticket(counters: Counters) -> int:
+def take_ticket(thread: Thread) -> int:
     """Return the next number that no thread has taken in this run."""
-    ticket: int = _increment(counters, _TICKETS)
+    ticket: int = _increment(thread.counters, _TICKETS)
     return ticket
 
 
-class Team:
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._inboxes: list[SimpleQueue[tuple[Callable[..., None], tuple[Any, ...]]]] = []
-        for thread in range(1, size):
-            self._inboxes.append(SimpleQueue())
-            threading.Thread(
-                target=self._serve, args=(thread,), name=f"kernel-{thread}", daemon=True
-            ).start()
+@intrinsic(types.int64)
+def _increment(builder: Builder, counters: Value, index: Value) -> Value:
+    """Return the count before."""
+    return builder.atomic_rmw("add", builder.gep(counters, [index]), INT64(1), "seq_cst")
 
-    def _serve(self, thread: int) -> None:
-        while True:
-            function, arguments = self._inboxes[thread - 1].get()
-            function(thread, *arguments)
-            del function, arguments  # or an idle thread would keep a discarded model alive
 
-    def run(self, function: Callable[..., None], *arguments: Any) -> None:
-        """Call `function(thread, threads, counters, *arguments)` on every thread. It must end with `meet`."""
-        shared = (self._size, np.zeros(_COUNTERS, np.int64), *arguments)
-        for inbox in self._inboxes:
-            inbox.put((function, shared))
-        function(0, *shared)
+@intrinsic(types.int64)
+def _read(builder: Builder, counters: Value, index: Value) -> Value:
+    return builder.load_atomic(builder.gep(counters, [index]), "acquire", align=8)
+
+
+@intrinsic(types.none)
+def _yield_core(builder: Builder) -> None:
+    call(builder, "sched_yield", INT32)
+
+
+@intrinsic(types.none)
+def _nap(builder: Builder) -> None:
+    call(builder, "usleep", INT32, INT32(_NAP_MICROSECONDS))
+
+
+@intrinsic(types.int64)
+def _nanoseconds(builder: Builder) -> Value:
+    timespec = cgutils.alloca_once(builder, INT64, size=2)
+    call(builder, "clock_gettime", INT32, INT32(time.CLOCK_MONOTONIC), timespec)
+    seconds = builder.load(timespec)
+    nanoseconds = builder.load(builder.gep(timespec, [INT64(1)]))
+    return builder.add(builder.mul(seconds, INT64(10**9)), nanoseconds)

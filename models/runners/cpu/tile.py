@@ -1,67 +1,101 @@
-"""The innermost matrix product, which the projections, the attention scores and their weighted sums all use.
+"""The innermost matrix product, for linear layers, attention scores and their weighted sums.
 
-The right-hand matrix is cut into panels of PANEL columns. A panel holds one 32-bit word per column and step: a float32,
-the bfloat16 of two successive rows, or the uint8 of four.
+The right-hand matrix is cut into panels of PANEL columns. A tile is up to TILE_ROWS rows of the
+left-hand matrix times one panel, and its sums stay in registers. At each step along the depth, a
+panel holds one 32-bit word for each column: a float32, the bfloat16 of two successive rows, or the
+uint8 of four.
 
-Each result is summed in the same order whatever else is in the tile, so a request's logits do not depend on its batch.
+Each result is summed in the same order whatever else is in the tile, so a request's logits do not
+depend on its batch.
 """
 
-from typing import Any
+from itertools import product
+from typing import NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from castwell.models.runners.cpu.simd import (
+from castwell.models.runners.cpu.features import HAS_VNNI, LANES
+from castwell.models.runners.cpu.intrinsics import (
     FLOATS,
-    HAS_VNNI,
-    LANES,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
     WORDS,
-    at,
+    Builder,
+    Value,
     call,
-    fma,
+    constant,
+    intrinsic,
+    item_type,
     per_word,
-    prefetch,
-    primitive,
+    pointer_to,
     splat,
 )
+from castwell.models.runners.cpu.simd import Array, fma, prefetch
 
-_VECTORS = 4 if LANES == 16 else 2  # with TILE_ROWS, leaves three registers or more beside the sums
-PANEL = _VECTORS * LANES
+# A tile's size leaves three registers or more beside its sums.
 TILE_ROWS = 6
+_TILE_VECTORS = 4 if LANES == 16 else 2
+PANEL = _TILE_VECTORS * LANES
 
-_INT = ir.IntType(64)
-_WORD = ir.IntType(32)
-_BYTES = ir.IntType(8).as_pointer()
+STEP_BYTES = 4 * PANEL  # of a panel
+MAX_PREFETCH_BYTES = STEP_BYTES // 2  # in one step
 _CACHE_LINE = 64
-_DOT_PRODUCTS = {2: "llvm.x86.avx512bf16.dpbf16ps.512", 4: "llvm.x86.avx512.vpdpbusd.512"}
+
+_Sums = dict[tuple[int, int], Value]  # by row, and vector within the row
 
 
-@primitive(types.none)
+class Block(NamedTuple):
+    """Rows of a matrix. The first begins at `array[start]`, and they are `stride` items apart."""
+
+    array: Array
+    start: int
+    stride: int
+
+
+class Prefetch(NamedTuple):
+    """Memory to fetch during a product, so that arithmetic hides the wait for it."""
+
+    address: int
+    bytes_per_step: int
+
+
+class _Parameters(NamedTuple):
+    """Those of the emitted function. The matrices are pointers to their first items."""
+
+    left: Value
+    panel: Value
+    out: Value
+    left_stride: Value
+    out_stride: Value
+    rows: Value
+    depth: Value
+    accumulate: Value
+    prefetch_address: Value
+    prefetch_step: Value
+
+
+@intrinsic(types.none)
 def multiply_tile(
-    builder: Any,
-    left: Any,
-    left_at: Any,
-    left_stride: Any,
-    right: Any,
-    right_at: Any,
-    out: Any,
-    out_at: Any,
-    out_stride: Any,
-    *scalars: Any,
+    builder: Builder,
+    left: Block,
+    right: Block,
+    out: Block,
+    rows: Value,
+    depth: Value,
+    accumulate: Value,
+    ahead: Prefetch,
 ) -> None:
-    """Multiply some rows of `left` by a panel of `right`.
+    """Multiply some rows of `left` by the panel `right`, whose stride must be PANEL.
 
-    The scalars are the number of rows, the depth, whether to add to `out` rather than replace it, and an address to
-    prefetch from with the bytes by which it moves at each step.
+    The result is added to `out` if `accumulate` is set, and otherwise replaces it.
     """
-    pointers = [
-        builder.gep(left, [left_at]),
-        builder.gep(right, [right_at]),
-        builder.gep(out, [out_at]),
-    ]
-    arguments = [*pointers, left_stride, out_stride, *scalars]
-    name = f"castwell_tile_{left.type.pointee}_{right.type.pointee}"
+    pointers = [builder.gep(block.array, [block.start]) for block in (left, right, out)]
+    arguments: list[Value] = [*pointers, left.stride, out.stride, rows, depth, accumulate, *ahead]
+    name = f"castwell_tile_{item_type(left.array)}_{item_type(right.array)}"
     signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, signature, name)
     if function.is_declaration:
@@ -69,114 +103,147 @@ def multiply_tile(
     builder.call(function, arguments)
 
 
-def _define(function: Any) -> None:
+def _define(function: Value) -> None:
+    """Registers cannot be indexed, so each number of rows gets a loop of its own."""
     function.linkage = "linkonce_odr"
     function.attributes.add("noinline")
-    entry, done = function.append_basic_block(), function.append_basic_block()
+    parameters = _Parameters(*function.args)
+    entry = function.append_basic_block()
+    done = function.append_basic_block()
     ir.IRBuilder(done).ret_void()
-    by_rows = ir.IRBuilder(entry).switch(function.args[5], done)
+    switch = ir.IRBuilder(entry).switch(parameters.rows, done)
     for rows in range(1, TILE_ROWS + 1):
-        by_rows.add_case(_INT(rows), block := function.append_basic_block())
-        builder = ir.IRBuilder(block)
-        _emit_rows(builder, rows, *function.args[:5], *function.args[6:])
+        builder = ir.IRBuilder(function.append_basic_block())
+        switch.add_case(INT64(rows), builder.block)
+        sums = _emit_loop(builder, parameters, rows)
+        _emit_stores(builder, parameters, sums)
         builder.branch(done)
 
 
-def _emit_rows(builder: Any, rows: int, *arguments: Any) -> None:
-    left, right, out, left_stride, out_stride, depth, accumulate, ahead, ahead_step = arguments
-    stride, packed = per_word(right), per_word(left)
-    kind = WORDS if packed == 4 else FLOATS
-    cells = [(row, column) for row in range(rows) for column in range(_VECTORS)]
-    lefts = [builder.gep(left, [builder.mul(left_stride, _INT(row))]) for row in range(rows)]
-    before, loop = builder.block, builder.append_basic_block()
+def _emit_loop(builder: Builder, parameters: _Parameters, rows: int) -> _Sums:
+    """Go along the depth, a step at a time. Return the sums, as floats."""
+    left = parameters.left
+    panel = parameters.panel
+    sum_type = WORDS if item_type(left) == INT8 else FLOATS
+    row_offsets = [builder.mul(parameters.left_stride, INT64(row)) for row in range(rows)]
+    left_rows = [builder.gep(left, [offset]) for offset in row_offsets]
+    before = builder.block
+    loop = builder.append_basic_block()
     builder.branch(loop)
     builder.position_at_end(loop)
-    index, address = builder.phi(_INT), builder.phi(_INT)
-    carried = {cell: builder.phi(kind) for cell in cells}
+
+    def variable(initial: Value) -> Value:
+        phi = builder.phi(initial.type)
+        phi.add_incoming(initial, before)
+        return phi
+
+    index = variable(INT64(0))
+    address = variable(parameters.prefetch_address)
+    cells = product(range(rows), range(_TILE_VECTORS))
+    carried = {cell: variable(sum_type(None)) for cell in cells}
+
+    for offset in range(0, MAX_PREFETCH_BYTES, _CACHE_LINE):
+        prefetch(builder, builder.inttoptr(address, INT8.as_pointer()), INT64(offset))
+    words = _load_step(builder, panel, index)
     sums = dict(carried)
-
-    for line in range(_VECTORS * LANES * 4 // _CACHE_LINE // 2 or 1):
-        prefetch(builder, builder.inttoptr(address, _BYTES), _INT(line * _CACHE_LINE))
-    panel_row = builder.gep(right, [builder.mul(index, _INT(PANEL))])
-    words = [
-        builder.load(at(builder, panel_row, _INT(v * LANES * stride), WORDS), align=4)
-        for v in range(_VECTORS)
-    ]
-    if packed > 1:
-        for row in range(rows):
-            items = splat(builder, builder.load(at(builder, lefts[row], index, _WORD), align=2))
-            for column, word in enumerate(words):
-                sums[row, column] = _dot_products(builder, packed, sums[row, column], word, items)
+    if per_word(left) == 1:
+        _add_float_products(builder, sums, left_rows, index, _widen(builder, words, panel))
     else:
-        for half in range(
-            stride
-        ):  # weights stored as bfloat16 widen to float32 exactly, at half the memory traffic
-            factors = [
-                builder.bitcast(word if stride == 1 else _widen(builder, word, half), FLOATS)
-                for word in words
-            ]
-            for row in range(rows):
-                value = splat(
-                    builder, builder.load(builder.gep(lefts[row], [builder.add(index, _INT(half))]))
-                )
-                for column, factor in enumerate(factors):
-                    sums[row, column] = fma(builder, factor, value, sums[row, column])
+        _add_dot_products(builder, sums, left_rows, index, words)
 
-    steps = [
-        (index, _INT(0), builder.add(index, _INT(stride))),
-        (address, ahead, builder.add(address, ahead_step)),
-    ]
-    for phi, first, following in [
-        *steps,
-        *((carried[cell], kind(None), sums[cell]) for cell in cells),
-    ]:
-        phi.add_incoming(first, before)
-        phi.add_incoming(following, loop)
+    next_index = builder.add(index, INT64(per_word(panel)))
+    index.add_incoming(next_index, loop)
+    address.add_incoming(builder.add(address, parameters.prefetch_step), loop)
+    for cell, phi in carried.items():
+        phi.add_incoming(sums[cell], loop)
     after = builder.append_basic_block()
-    builder.cbranch(builder.icmp_signed("<", steps[0][2], depth), loop, after)
+    builder.cbranch(builder.icmp_signed("<", next_index, parameters.depth), loop, after)
     builder.position_at_end(after)
-    if kind == WORDS:
-        sums = {cell: builder.sitofp(value, FLOATS) for cell, value in sums.items()}
-
-    with builder.if_else(builder.icmp_signed("!=", accumulate, _INT(0))) as branches:
-        for adding, branch in zip((True, False), branches, strict=True):
-            with branch:
-                for (row, column), value in sums.items():
-                    offset = builder.add(builder.mul(out_stride, _INT(row)), _INT(column * LANES))
-                    cell = at(builder, out, offset, FLOATS)
-                    builder.store(
-                        builder.fadd(builder.load(cell, align=4), value) if adding else value,
-                        cell,
-                        align=4,
-                    )
+    if sum_type == WORDS:
+        return {cell: builder.sitofp(value, FLOATS) for cell, value in sums.items()}
+    return sums
 
 
-def _dot_products(builder: Any, packed: int, sums: Any, weights: Any, items: Any) -> Any:
-    if packed == 2 or HAS_VNNI:
-        return call(builder, _DOT_PRODUCTS[packed], sums.type, sums, weights, items)
-    # AVX2 sums pairs in 16 bits. With the items' signs moved to the weights, those sums cannot saturate.
-    octets, pairs = (
-        ir.VectorType(ir.IntType(8), 4 * LANES),
-        ir.VectorType(ir.IntType(16), 2 * LANES),
-    )
-    weights, items = builder.bitcast(weights, octets), builder.bitcast(items, octets)
-    sizes, signed = (
-        call(builder, "llvm.x86.avx2.psign.b", octets, side, items) for side in (items, weights)
-    )
-    halves = call(builder, "llvm.x86.avx2.pmadd.ub.sw", pairs, sizes, signed)
-    return builder.add(
-        sums, call(builder, "llvm.x86.avx2.pmadd.wd", WORDS, halves, pairs([1] * 2 * LANES))
-    )
+def _load_step(builder: Builder, panel: Value, index: Value) -> list[Value]:
+    step = builder.gep(panel, [builder.mul(index, INT64(PANEL))])
+    words = []
+    for column in range(0, PANEL, LANES):
+        pointer = pointer_to(builder, WORDS, step, INT64(column * per_word(panel)))
+        words.append(builder.load(pointer, align=4))
+    return words
 
 
-def _widen(builder: Any, pairs: Any, half: int) -> Any:
-    return (
-        builder.and_(pairs, WORDS([-1 << 16] * LANES))
-        if half
-        else builder.shl(pairs, WORDS([16] * LANES))
-    )
+def _widen(builder: Builder, words: list[Value], panel: Value) -> list[list[Value]]:
+    """Return the panel's rows in one step, as float32.
+
+    Weights stored as bfloat16 widen exactly, at half the memory traffic.
+    """
+    panel_rows = [words]
+    if item_type(panel) == INT16:
+        lower = [builder.shl(word, constant(WORDS, 16)) for word in words]
+        upper = [builder.and_(word, constant(WORDS, -1 << 16)) for word in words]
+        panel_rows = [lower, upper]
+    return [[builder.bitcast(word, FLOATS) for word in row] for row in panel_rows]
 
 
-@primitive(types.int64)
-def address_of(builder: Any, array: Any, offset: Any) -> Any:
-    return builder.ptrtoint(builder.gep(array, [offset]), _INT)
+def _add_float_products(
+    builder: Builder,
+    sums: _Sums,
+    left_rows: list[Value],
+    index: Value,
+    panel_rows: list[list[Value]],
+) -> None:
+    for offset, factors in enumerate(panel_rows):
+        for row, left_row in enumerate(left_rows):
+            pointer = builder.gep(left_row, [builder.add(index, INT64(offset))])
+            item = splat(builder, builder.load(pointer))
+            for vector, factor in enumerate(factors):
+                sums[row, vector] = fma(builder, factor, item, sums[row, vector])
+
+
+def _add_dot_products(
+    builder: Builder, sums: _Sums, left_rows: list[Value], index: Value, words: list[Value]
+) -> None:
+    """Both sides have several items in a word, which one instruction multiplies and sums."""
+    for row, left_row in enumerate(left_rows):
+        items = splat(builder, builder.load(pointer_to(builder, INT32, left_row, index), align=2))
+        for vector, weights in enumerate(words):
+            operands = sums[row, vector], weights, items
+            if item_type(left_row) == INT16:
+                added = call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, *operands)
+            elif HAS_VNNI:
+                added = call(builder, "llvm.x86.avx512.vpdpbusd.512", WORDS, *operands)
+            else:
+                added = _avx2_dot_products(builder, *operands)
+            sums[row, vector] = added
+
+
+def _avx2_dot_products(builder: Builder, sums: Value, weights: Value, items: Value) -> Value:
+    """AVX2 sums pairs in 16 bits. With the items' signs moved to the weights, none saturates."""
+    octets = ir.VectorType(INT8, 4 * LANES)
+    halves = ir.VectorType(INT16, 2 * LANES)
+    weights = builder.bitcast(weights, octets)
+    items = builder.bitcast(items, octets)
+    magnitudes = call(builder, "llvm.x86.avx2.psign.b", octets, items, items)
+    signed_weights = call(builder, "llvm.x86.avx2.psign.b", octets, weights, items)
+    pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", halves, magnitudes, signed_weights)
+    fours = call(builder, "llvm.x86.avx2.pmadd.wd", WORDS, pairs, constant(halves, 1))
+    return builder.add(sums, fours)
+
+
+def _emit_stores(builder: Builder, parameters: _Parameters, sums: _Sums) -> None:
+    def pointer_for(row: int, vector: int) -> Value:
+        row_start = builder.mul(parameters.out_stride, INT64(row))
+        offset = builder.add(row_start, INT64(vector * LANES))
+        return pointer_to(builder, FLOATS, parameters.out, offset)
+
+    is_accumulating = builder.icmp_signed("!=", parameters.accumulate, INT64(0))
+    with builder.if_else(is_accumulating) as (accumulating, replacing):
+        with accumulating:
+            for cell, value in sums.items():
+                pointer = pointer_for(*cell)
+                total = builder.fadd(builder.load(pointer, align=4), value)
+                builder.store(total, pointer, align=4)
+        with replacing:
+            for cell, value in sums.items():
+                builder.store(value, pointer_for(*cell), align=4)

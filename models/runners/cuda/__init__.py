@@ -1,1 +1,1 @@
-"""The tuned CUDA path, in Triton. Triton's interpreter runs it on a CPU, slowly, for tests."""
+"""The tuned CUDA runner, in Triton. Triton's interpreter runs it on a CPU, slowly, for tests."""

@@ -11,12 +11,13 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 from castwell.grammars.constraint import Constraint
 from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.vocabulary import Vocabulary
+from castwell.models.chat.prompt import ChatPrompt
 from castwell.models.errors import StartError
-from castwell.models.loading import loader as loading
-from castwell.models.protocol import Generate, Sampling, WorkerSettings
+from castwell.models.loading import loader
+from castwell.models.protocol import Sampling, WorkerSettings
 from castwell.models.runners.cpu.runner import CpuRunner
 from castwell.models.sampling.drafter import Drafter
-from tests.models.runners.test_runners import FAMILIES, MIXED, runner_for
+from tests.models.runners.support import FAMILIES, MIXED_LAYERS, runner_for
 from tests.models.synthetic import (
     byte_level_tokenizer,
     compiler_for,
@@ -26,6 +27,8 @@ from tests.models.synthetic import (
 )
 from tests.models.tiny import tiny_model
 from tests.support import ENGINES
+
+OWN_CODE = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
 
 
 def save(folder, model, tokenizer=None):
@@ -43,13 +46,8 @@ def assert_same_greedy_text(model, runner):
     options = {"max_new_tokens": 40, "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
     expected = model.generate(torch.tensor([prompt]), **options)[0, len(prompt) :]
     runner.allocate(4)
-    step_loop = step_loop_with(
-        runner,
-        4,
-        vocabulary,
-        [(prompt, None, Sampling(temperature=0), 40)],
-        Drafter(vocabulary, 10),
-    )
+    requests = [(prompt, None, Sampling(temperature=0), 40)]
+    step_loop = step_loop_with(runner, 4, vocabulary, requests, Drafter(vocabulary, 10))
     assert texts_from(step_loop) == ["".join(f"<{token}>" for token in expected)]
 
 
@@ -66,28 +64,26 @@ def test_a_multimodal_checkpoint_serves_its_text_model(tmp_path):
         "num_hidden_layers": 1,
         "num_attention_heads": 2,
     }
-    text = tiny_model("gemma3_text", **MIXED).config.to_dict()
-    model = AutoModelForCausalLM.from_config(
-        AutoConfig.for_model("gemma3", text_config=text, vision_config=vision)
-    )
-    assert_same_greedy_text(model.eval(), loading.load(save(tmp_path, model)).runner)
+    text = tiny_model("gemma3_text", **MIXED_LAYERS).config.to_dict()
+    config = AutoConfig.for_model("gemma3", text_config=text, vision_config=vision)
+    model = AutoModelForCausalLM.from_config(config)
+    assert_same_greedy_text(model.eval(), loader.load(save(tmp_path, model)).runner)
 
 
 def test_an_fp8_checkpoint_loads_through_transformers(tmp_path):
     model = tiny_model("qwen3", intermediate_size=128)
-    settings, weights = save(tmp_path, model), model.state_dict()
+    settings = save(tmp_path, model)
+    weights = model.state_dict()
+    scale = 2.0**-9
     for name in [name for name in weights if name.endswith("_proj.weight")]:
-        scale = 2.0**-9
         stored = (weights[name] / scale).to(torch.float8_e4m3fn)
-        weights[name].copy_(stored.float() * scale)
-        weights |= {
-            name: stored,
-            f"{name}_scale_inv": torch.full([size // 128 for size in stored.shape], scale),
-        }
+        weights[name].copy_(stored.float() * scale)  # the model that gives the expected text
+        weights[name] = stored
+        weights[f"{name}_scale_inv"] = torch.full([size // 128 for size in stored.shape], scale)
     save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
     model.config.quantization_config = {"quant_method": "fp8", "weight_block_size": [128, 128]}
     model.config.save_pretrained(tmp_path)
-    assert_same_greedy_text(model, loading.load(settings).runner)
+    assert_same_greedy_text(model, loader.load(settings).runner)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -97,20 +93,18 @@ def test_an_fp8_checkpoint_loads_through_transformers(tmp_path):
 def test_tokenizers_with_spare_rows_two_end_tokens_and_no_template(
     tmp_path, make_tokenizer, engine
 ):
-    loaded = loading.load(
-        save(tmp_path, tiny_model("llama", eos_token_id=[1, 2]), make_tokenizer())
-    )
-    assert (loaded.vocabulary.ends, loaded.vocabulary.tokens[299]) == ((1, 2), b"")
-    prompt = loaded.prompter.tokens(Generate("", [{"role": "user", "content": "ab"}]))
+    model = tiny_model("llama", eos_token_id=[1, 2])
+    loaded = loader.load(save(tmp_path, model, make_tokenizer()))
+    vocabulary = loaded.vocabulary
+    assert vocabulary.ends == (1, 2)
+    assert vocabulary.tokens[299] == b""
+    prompt = loaded.renderer.tokens(ChatPrompt([{"role": "user", "content": "ab"}]))
     patterns = ["(a|é| b|눈){2,6}", " [ab] "]
-    compiled = [
-        compiler_for(loaded.vocabulary)(Constraint("regex", pattern), engine)
-        for pattern in patterns
-    ]
-    requests = [(prompt, form, Sampling(seed=seed), 20) for seed in range(4) for form in compiled]
-    texts = texts_from(
-        step_loop_with(loaded.runner, loaded.ready.cache_pages, loaded.vocabulary, requests)
-    )
+    compile_on = compiler_for(vocabulary)
+    compiled = [compile_on(Constraint("regex", pattern), engine) for pattern in patterns]
+    requests = [(prompt, each, Sampling(seed=seed), 20) for seed in range(4) for each in compiled]
+    step_loop = step_loop_with(loaded.runner, loaded.ready.cache_pages, vocabulary, requests)
+    texts = texts_from(step_loop)
     assert all(map(re.fullmatch, patterns * 4, texts))
 
 
@@ -131,10 +125,7 @@ def test_the_space_before_a_sentencepiece_answer_is_not_part_of_it():
         ({"quantization_config": {"quant_method": "awq", "bits": 4}}, "quantised with awq"),
         ({"quantization_config": {"quant_method": "gptq", "bits": 4}}, "quantised with gptq"),
         ({"intermediate_size": 1 << 33}, r"its weights take [\d.]+ GB"),
-        (
-            {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}},
-            "only with --trust-remote-code",
-        ),
+        (OWN_CODE, "only with --trust-remote-code"),
         ({"model_type": "lfm2", "layer_types": ["conv", "full_attention"]}, "has conv layers"),
     ],
 )
@@ -144,7 +135,7 @@ def test_what_cannot_be_served_is_refused_in_one_sentence(tmp_path, changes, wor
     config = tmp_path / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | changes))
     with pytest.raises(StartError, match=words) as refusal:
-        loading.load(settings)
+        loader.load(settings)
     assert "\n" not in str(refusal.value)
 
 
@@ -154,6 +145,6 @@ def test_what_cannot_be_served_is_refused_in_one_sentence(tmp_path, changes, wor
 def test_faulty_kernels_give_way_to_the_portable_path(tmp_path, monkeypatch, fault, words):
     sound = CpuRunner.logits
     monkeypatch.setattr(CpuRunner, "logits", lambda *arguments: fault(sound(*arguments)))
-    ready = loading.load(save(tmp_path, tiny_model("llama"))).ready
+    ready = loader.load(save(tmp_path, tiny_model("llama"))).ready
     assert ready.runner == "portable"
     assert words in ready.fallback_reason

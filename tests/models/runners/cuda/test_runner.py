@@ -1,0 +1,117 @@
+"""The CUDA runner's forward pass, its graphs and its kernels."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from castwell.models.runners import stock
+from castwell.models.runners.cuda import runner as cuda_runner
+from castwell.models.runners.cuda.runner import CudaRunner
+from castwell.models.runners.protocol import Chunk
+from tests.models.runners.support import (
+    FAMILIES,
+    LLAMA3_ROPE,
+    MIXED_LAYERS,
+    SOFT_CAP,
+    runner_for,
+    worst_error,
+)
+from tests.models.tiny import CONTEXT, stock_logits, tiny_model
+
+ODD_SIZES = {"hidden_size": 96, "num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 32}
+PORTABLE_FAMILIES = [(family, options) for family, name, options in FAMILIES if name == "portable"]
+
+
+# Rows of padding hold whatever the memory did.
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("llama", {**LLAMA3_ROPE, "num_attention_heads": 2}),
+        ("qwen2", ODD_SIZES),
+        ("qwen3", {}),
+        ("gemma2", {**MIXED_LAYERS, **SOFT_CAP, "head_dim": 24}),
+        ("gpt2", {}),
+    ],
+)
+def test_logits_match_the_stock_model(device, monkeypatch, family, options):
+    """The first pass is eager. Then come padded buckets, with few and with many context splits."""
+    monkeypatch.setattr(cuda_runner, "BUCKETS", (1, 4, 8))
+    model = tiny_model(family, **options).to(device)
+    runner = CudaRunner(model, CONTEXT)
+    runner.allocate(5)
+    texts = {"long": list(range(100, 175)), "short": list(range(3, 12))}
+    expected = {name: stock_logits(model, text) for name, text in texts.items()}
+    pages = {"long": [3, 0], "short": [1]}
+
+    def check_pass(*parts):
+        chunks = [
+            Chunk(texts[name][start:end], start, pages[name], [True]) for name, start, end in parts
+        ]
+        runner.run(chunks)
+        for output, (name, _, end) in enumerate(parts):
+            found = runner.logits(output, None)
+            np.testing.assert_allclose(found, expected[name][end - 1], atol=2e-3)
+
+    check_pass(("long", 0, 69), ("short", 0, 3))
+    runner.copy_page(0, 4)
+    pages["long"] = [3, 4]
+    check_pass(("short", 3, 6), ("long", 69, 72))
+    check_pass(("long", 72, 74), ("short", 6, 7))
+    check_pass(("long", 74, 75))
+
+
+@pytest.mark.parametrize(("family", "options"), PORTABLE_FAMILIES)
+def test_stock_modules_read_no_result_on_the_host(family, options):
+    """If they did, no graph could capture them. GPT-2 does only if it has a padding token."""
+    operations = set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, _, arguments=(), options=None):
+            operations.add(operation)
+            return operation(*arguments, **options or {})
+
+    model = tiny_model(family, **options, pad_token_id=None)
+    rows = torch.arange(4)
+    with torch.no_grad(), Watch():
+        stock.stock_logits(model, rows, rows, None, lambda _, queries, *__: queries.contiguous())
+    assert operations
+    waiting_tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    waiting = {operation for operation in operations if waiting_tags & set(operation.tags)}
+    assert waiting <= {torch.ops.aten.index.Tensor}
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_every_kernel_compiles_for_real_cards(capability):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, "-m", "tests.models.runners.cuda.ahead_of_time", str(capability)]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    assert set(result.stdout.split()) == {
+        "attend",
+        "merge_splits",
+        "add_and_rms_norm",
+        "rope_and_cache",
+        "silu_and_multiply",
+        "score",
+    }
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+@pytest.mark.parametrize(("family", "options"), [("qwen3", {}), ("gemma3_text", MIXED_LAYERS)])
+def test_graphs_in_bfloat16_across_preemption(device, family, options):
+    runner = runner_for(tiny_model(family, torch.bfloat16, **options).to(device))
+    assert runner.name == "tuned"
+    assert len(runner._graphs) == len(cuda_runner.BUCKETS)
+    assert worst_error(tiny_model(family, torch.bfloat16, **options).float(), runner) < 0.15
+
+
+def test_the_benchmark_runs():
+    command = [sys.executable, "-m", "benchmarks.gpu", "--tiny"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert "times as fast as `generate`" in result.stdout, result.stderr

@@ -1,0 +1,115 @@
+"""Model families, and a way to drive a runner and compare its logits with the stock model's."""
+
+import random
+
+import numpy as np
+
+from castwell.models.engine.kv_cache import PagePool
+from castwell.models.engine.scheduler import Scheduler
+from castwell.models.engine.sequence import Sequence
+from castwell.models.loading.selection import choose_runner
+from castwell.models.runners.protocol import PAGE_TOKENS, Chunk
+from tests.models.tiny import CONTEXT, VOCABULARY_SIZE, stock_logits
+
+_SCALED_ROPE = {"factor": 8.0, "original_max_position_embeddings": 64, "rope_theta": 10000.0}
+_LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LLAMA3_ROPE = {"rope_parameters": _SCALED_ROPE | _LLAMA3}
+YARN_ROPE = {"rope_parameters": _SCALED_ROPE | {"rope_type": "yarn"}}
+WINDOW = {"sliding_window": 24}
+MIXED_LAYERS = {**WINDOW, "layer_types": ["sliding_attention", "full_attention"]}
+SOFT_CAP = {"attn_logit_softcapping": 2.0, "attn_implementation": "eager"}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+
+# Each is a family, the runner that it gets on a CPU, and options for its configuration.
+FAMILIES = [
+    ("llama", "tuned", LLAMA3_ROPE),
+    ("llama", "tuned", {"tie_word_embeddings": True, "num_attention_heads": 2, "head_dim": 128}),
+    ("qwen2", "tuned", YARN_ROPE),
+    ("qwen3", "tuned", {}),
+    ("mistral", "tuned", {"sliding_window": None}),
+    ("llama", "portable", {"head_dim": 24}),
+    ("mistral", "portable", WINDOW),
+    ("qwen2", "portable", {**MIXED_LAYERS, "use_sliding_window": True}),
+    ("qwen3_moe", "portable", EXPERTS),
+    ("gemma2", "portable", MIXED_LAYERS | SOFT_CAP),
+    ("gemma3_text", "portable", MIXED_LAYERS),
+    ("phi3", "portable", {**WINDOW, "head_dim": 32}),
+    ("smollm3", "portable", {"no_rope_layers": [1, 0]}),
+    ("gpt2", "portable", {}),
+]
+
+_PAGES = 7  # too few for all the sequences
+_PROMPT_SIZES = [(100, 20), (70, 50), (0, 110), (100, 15), (3, 1), (64, 60)]  # shared, and own
+_NEW_TOKENS = 40
+_WRONG_DRAFT = [7, 7, 7]
+
+
+def runner_for(model):
+    return choose_runner(model, CONTEXT, threads=2, probe_tokens=list(range(3, 23))).runner
+
+
+def worst_error(model, runner):
+    """Drive a runner as the worker does, with shared prefixes, rejected drafts and preemption.
+
+    The error is in standard deviations of the model's logits.
+    """
+    rng = random.Random(0)
+    runner.allocate(_PAGES)
+    scheduler = Scheduler(PagePool(_PAGES), max_running=4, prefill_rows=48)
+    texts = _add_sequences(scheduler, rng)
+    expected = {sequence: stock_logits(model, text) for sequence, text in texts.items()}
+    errors = []
+    preemptions = 0
+    while scheduler.waiting or scheduler.running:
+        for source, target in scheduler.admit():
+            runner.copy_page(source, target)
+        waiting = len(scheduler.waiting)
+        counts = scheduler.schedule()
+        preemptions += len(scheduler.waiting) - waiting
+        chunks = [_chunk(scheduler, sequence, count, rng) for sequence, count in counts.items()]
+        runner.run(chunks)
+        output = 0
+        for (sequence, count), chunk in zip(counts.items(), chunks, strict=True):
+            scheduler.advance(sequence, count)
+            if not chunk.needs_all_logits:
+                continue
+            wanted = expected[sequence][sequence.computed - 1]
+            errors.append(_error(runner, output, wanted, rng) / expected[sequence].std())
+            output += len(chunk.needs_all_logits)
+            sequence.tokens.append(texts[sequence][len(sequence.tokens)])
+            if sequence.tokens == texts[sequence]:
+                scheduler.remove(sequence)
+    assert preemptions
+    assert any(sequence.cached_tokens % PAGE_TOKENS for sequence in texts)
+    assert scheduler.pool.in_use == 0
+    return np.max(errors)
+
+
+def _add_sequences(scheduler, rng):
+    """Return the whole text that each will come to."""
+    prefix = rng.choices(range(VOCABULARY_SIZE), k=100)
+    texts = {}
+    for shared, own in _PROMPT_SIZES:
+        text = prefix[:shared] + rng.choices(range(VOCABULARY_SIZE), k=own + _NEW_TOKENS)
+        sequence = Sequence(text[: shared + own])
+        scheduler.waiting.append(sequence)
+        texts[sequence] = text
+    return texts
+
+
+def _chunk(scheduler, sequence, count, rng):
+    tokens = sequence.tokens[sequence.computed :][:count]
+    if count < sequence.pending:
+        return Chunk(tokens, sequence.computed, sequence.pages, [])
+    draft = []
+    if scheduler.pool.grow(sequence.pages, len(sequence.tokens) + len(_WRONG_DRAFT)):
+        draft = _WRONG_DRAFT
+    needs_all_logits = [rng.random() < 0.5 for _ in range(len(draft) + 1)]
+    return Chunk(tokens + draft, sequence.computed, sequence.pages, needs_all_logits)
+
+
+def _error(runner, output, expected, rng):
+    tokens = rng.choice([None, np.array([0, 17, VOCABULARY_SIZE - 1])])
+    if tokens is not None:
+        expected = expected[tokens]
+    return np.abs(runner.logits(output, tokens) - expected).max()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.types import BaseNamedTuple
 from numba.extending import overload_method, register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -86,7 +87,6 @@ def method(function: _Function) -> _Function:
     if name not in _method_names:
         _method_names.add(name)
         options = _OPTIONS | {"forceinline": True}
-        overload_method(numba.types.BaseNamedTuple, name, jit_options=options, strict=False)(
-            look_up
-        )
+        register = overload_method(BaseNamedTuple, name, jit_options=options, strict=False)
+        register(look_up)
     return function

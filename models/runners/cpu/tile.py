@@ -9,6 +9,7 @@ Each result is summed in the same order whatever else is in the tile, so a reque
 depend on its batch.
 """
 
+from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
@@ -107,6 +108,8 @@ def _define(function: Value) -> None:
     """Registers cannot be indexed, so each number of rows gets a loop of its own."""
     function.linkage = "linkonce_odr"
     function.attributes.add("noinline")
+    # The largest tile spills two vectors. Unaligned, one may straddle a page, which is slow.
+    function.attributes.alignstack = _CACHE_LINE
     parameters = _Parameters(*function.args)
     entry = function.append_basic_block()
     done = function.append_basic_block()
@@ -173,17 +176,19 @@ def _load_step(builder: Builder, panel: Value, index: Value) -> list[Value]:
     return words
 
 
-def _widen(builder: Builder, words: list[Value], panel: Value) -> list[list[Value]]:
-    """Return the panel's rows in one step, as float32.
+def _widen(builder: Builder, words: list[Value], panel: Value) -> Iterator[list[Value]]:
+    """Yield the panel's rows in one step, as float32.
 
-    Weights stored as bfloat16 widen exactly, at half the memory traffic.
+    Weights stored as bfloat16 widen exactly, at half the memory traffic. LLVM schedules the loop
+    better if each row is widened just before its products.
     """
-    panel_rows = [words]
-    if item_type(panel) == INT16:
-        lower = [builder.shl(word, constant(WORDS, 16)) for word in words]
-        upper = [builder.and_(word, constant(WORDS, -1 << 16)) for word in words]
-        panel_rows = [lower, upper]
-    return [[builder.bitcast(word, FLOATS) for word in row] for row in panel_rows]
+    if item_type(panel) != INT16:
+        yield [builder.bitcast(word, FLOATS) for word in words]
+        return
+    shift = constant(WORDS, 16)
+    yield [builder.bitcast(builder.shl(word, shift), FLOATS) for word in words]
+    upper_half = constant(WORDS, -1 << 16)
+    yield [builder.bitcast(builder.and_(word, upper_half), FLOATS) for word in words]
 
 
 def _add_float_products(
@@ -191,7 +196,7 @@ def _add_float_products(
     sums: _Sums,
     left_rows: list[Value],
     index: Value,
-    panel_rows: list[list[Value]],
+    panel_rows: Iterator[list[Value]],
 ) -> None:
     for offset, factors in enumerate(panel_rows):
         for row, left_row in enumerate(left_rows):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.types import BaseNamedTuple
+from numba.core.types.containers import BaseNamedTuple
 from numba.extending import overload_method, register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

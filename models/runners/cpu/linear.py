@@ -6,7 +6,16 @@ from castwell.models.jit import inlined, subroutine
 from castwell.models.runners.cpu.buffers import Workspace
 from castwell.models.runners.cpu.features import LANES
 from castwell.models.runners.cpu.formats import PackedWeights, Tile
-from castwell.models.runners.cpu.simd import LOG2_E, Array, address_of, exp2, load, maximum, store
+from castwell.models.runners.cpu.simd import (
+    LOG2_E,
+    Array,
+    address_of,
+    exp2,
+    load,
+    maximum,
+    quotient,
+    store,
+)
 from castwell.models.runners.cpu.thread_pool import Thread, barrier
 from castwell.models.runners.cpu.tile import (
     MAX_PREFETCH_BYTES,
@@ -113,10 +122,10 @@ def _locate_tile(
 ) -> Tile:
     """While a panel is in use the thread's next one is prefetched, a part with each tile."""
     tiles = _tiles_per_panel(rows)
-    panel = unit // tiles
-    tile = unit % tiles
-    first_row = rows * tile // tiles
-    end_row = rows * (tile + 1) // tiles
+    panel = quotient(unit, tiles)
+    tile = unit - panel * tiles
+    first_row = quotient(rows * tile, tiles)
+    end_row = quotient(rows * (tile + 1), tiles)
     matrix_start = layer * linear.layer_stride
     panel_start = matrix_start + panel * linear.panel_size
 
@@ -124,8 +133,9 @@ def _locate_tile(
     if (panel + 1) * tiles >= end_unit:  # it will be in the next matrix
         next_matrix = matrix_start + linear.panel_count * linear.panel_size
         next_panel = next_matrix + linear.next_size * thread.rank // thread.pool_size
-    address = address_of(linear.weights.panels, next_panel + linear.panel_size * tile // tiles)
-    ahead = Prefetch(address, min(STEP_BYTES // tiles + 1, MAX_PREFETCH_BYTES))
+    next_part = next_panel + quotient(linear.panel_size * tile, tiles)
+    address = address_of(linear.weights.panels, next_part)
+    ahead = Prefetch(address, min(quotient(STEP_BYTES, tiles) + 1, MAX_PREFETCH_BYTES))
     return Tile(first_row, end_row - first_row, panel * PANEL, panel_start, ahead)
 
 

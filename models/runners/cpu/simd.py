@@ -59,6 +59,12 @@ def items_per_word(builder: Builder, array: Value) -> Value:
 
 
 @intrinsic(types.int64)
+def quotient(builder: Builder, dividend: Value, divisor: Value) -> Value:
+    """As `//`, without its checks for zero and for signs, which add up over a pass's tiles."""
+    return builder.udiv(dividend, divisor)
+
+
+@intrinsic(types.int64)
 def address_of(builder: Builder, array: Value, offset: Value) -> Value:
     return builder.ptrtoint(builder.gep(array, [offset]), INT64)
 

@@ -33,12 +33,12 @@ class Vocabulary:
         self,
         tokenizer_json: str,
         size: int,
-        ends: Iterable[int],
+        end_tokens: Iterable[int],
         written_special_tokens: Iterable[int] = (),
     ) -> None:
-        """`ends` end a text. `written_special_tokens` do have bytes: those of their names."""
+        """`written_special_tokens` do have bytes: those of their names."""
         self.size = size
-        self.end_tokens = tuple(ends)
+        self.end_tokens = tuple(end_tokens)
         self._written_special_tokens = tuple(written_special_tokens)
         self._tokenizer_json = tokenizer_json
         self._tokenizer = Tokenizer.from_str(tokenizer_json)

@@ -1,7 +1,7 @@
 """Paged attention, for prompts, decoding and drafts alike.
 
-The query heads that share a KV head are its *group*. A KV head's queries are numbered by row and
-then through the group, so those of successive rows make a matrix. That is taken a tile at a time:
+Several query heads share a KV head, as in grouped-query attention. Its queries are numbered by row
+and then by head, so those of successive rows make a matrix. That is taken a tile at a time:
 score it against the keys, take the softmax, and weigh the values.
 """
 

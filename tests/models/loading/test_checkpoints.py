@@ -28,6 +28,8 @@ from tests.models.synthetic import (
 from tests.models.tiny import tiny_model
 from tests.support import ENGINES
 
+pytestmark = pytest.mark.model
+
 OWN_CODE = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
 
 
@@ -96,7 +98,7 @@ def test_tokenizers_with_spare_rows_two_end_tokens_and_no_template(
     model = tiny_model("llama", eos_token_id=[1, 2])
     loaded = loader.load(save(tmp_path, model, make_tokenizer()))
     vocabulary = loaded.vocabulary
-    assert vocabulary.ends == (1, 2)
+    assert vocabulary.end_tokens == (1, 2)
     assert vocabulary.tokens[299] == b""
     prompt = loaded.renderer.tokens(ChatPrompt([{"role": "user", "content": "ab"}]))
     patterns = ["(a|é| b|눈){2,6}", " [ab] "]

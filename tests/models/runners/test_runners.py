@@ -14,6 +14,8 @@ from castwell.models.runners.cpu.runner import CpuRunner
 from tests.models.runners.support import FAMILIES, runner_for, worst_error
 from tests.models.tiny import CONTEXT, tiny_model
 
+pytestmark = pytest.mark.model
+
 
 @pytest.mark.parametrize(("family", "runner_name", "options"), FAMILIES)
 def test_logits_match_the_stock_model(family, runner_name, options):

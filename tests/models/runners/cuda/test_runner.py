@@ -23,6 +23,8 @@ from tests.models.runners.support import (
 )
 from tests.models.tiny import CONTEXT, stock_logits, tiny_model
 
+pytestmark = pytest.mark.model
+
 ODD_SIZES = {"hidden_size": 96, "num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 32}
 PORTABLE_FAMILIES = [(family, options) for family, name, options in FAMILIES if name == "portable"]
 

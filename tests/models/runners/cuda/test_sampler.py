@@ -17,6 +17,8 @@ from tests.models.synthetic import byte_level_tokenizer, compiler_for, step_loop
 from tests.models.tiny import CONTEXT, VOCABULARY_SIZE, tiny_model
 from tests.support import ENGINES, record
 
+pytestmark = pytest.mark.model
+
 
 @pytest.fixture
 def vocabulary():

@@ -118,7 +118,7 @@ class Client:
         # The prompts are read on this thread, as they may come from a database or another `map`.
         with closing(read_ahead(several(prompts), start)) as futures:
             for future in futures:
-                yield delivered(future.result(), return_errors)
+                yield delivered(self._thread.result_of(future), return_errors)
 
     @overload
     def stream(
@@ -143,6 +143,6 @@ class Client:
         forwarding.add_done_callback(lambda _: arrivals.put(None))
         try:
             yield from iter(arrivals.get, None)
-            forwarding.result()
+            self._thread.result_of(forwarding)
         finally:
             forwarding.cancel()

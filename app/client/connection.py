@@ -8,7 +8,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from castwell.app.client.errors import BusyError, RequestError, UnavailableError, unexpected_reply
+from castwell.app.client.errors import (
+    CLOSED,
+    BusyError,
+    RequestError,
+    UnavailableError,
+    unexpected_reply,
+)
 from castwell.app.client.transport import Operation, Transport
 
 _T = TypeVar("_T")
@@ -38,7 +44,7 @@ class Connection:
     async def start(self) -> None:
         async with self._starting:
             if self._is_closed:
-                raise UnavailableError("the client is closed")
+                raise UnavailableError(CLOSED)
             if not self._is_started:
                 await self._transport.start()
                 self._is_started = True

@@ -2,6 +2,8 @@
 
 import msgspec
 
+CLOSED = "the client is closed"
+
 
 class CastwellError(Exception):
     """`code` is one of those in docs/api.md, if the server gave one. `param` is the field at fault.
@@ -85,7 +87,7 @@ _BY_STATUS: dict[int, type[CastwellError]] = {
     429: BusyError,
     500: ServerError,
 }
-PASSING_STATUSES = (408, 500, 502, 503, 504)
+_PASSING_STATUSES = (408, 500, 502, 503, 504)
 
 
 def error_for(status: int, detail: ErrorDetail) -> CastwellError:
@@ -93,7 +95,7 @@ def error_for(status: int, detail: ErrorDetail) -> CastwellError:
     kind = _BY_CODE.get(detail.code) or _BY_STATUS.get(status, UnavailableError)
     error = kind(detail.message, detail.code, detail.param, detail.text)
     if isinstance(error, UnavailableError):
-        error.may_pass = status in PASSING_STATUSES
+        error.may_pass = status in _PASSING_STATUSES
     return error
 
 
@@ -101,5 +103,5 @@ def unexpected_reply(status: int, content: bytes) -> UnavailableError:
     """Return the exception for a reply that is not Castwell's, such as a proxy's."""
     text = " ".join(content[:200].decode(errors="replace").split())
     error = UnavailableError(f"the server answered {status}: {text}")
-    error.may_pass = status in PASSING_STATUSES
+    error.may_pass = status in _PASSING_STATUSES
     return error

@@ -3,10 +3,10 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
 
-from castwell.app.client.errors import UnavailableError
+from castwell.app.client.errors import CLOSED, UnavailableError
 
 _T = TypeVar("_T")
 
@@ -30,13 +30,17 @@ class LoopThread:
     def start(self, work: Coroutine[Any, Any, _T]) -> Future[_T]:
         if self._is_stopped:
             work.close()
-            raise UnavailableError("the client is closed")
+            raise UnavailableError(CLOSED)
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def wait_for(self, work: Coroutine[Any, Any, _T]) -> _T:
-        future = self.start(work)
+        return self.result_of(self.start(work))
+
+    def result_of(self, future: Future[_T]) -> _T:
         try:
             return future.result()
+        except CancelledError:  # by the end of the loop
+            raise UnavailableError(CLOSED) from None
         finally:
             future.cancel()  # after Ctrl-C
 

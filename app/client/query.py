@@ -48,8 +48,12 @@ class Query:
         self.operation = _OPERATIONS[constraints[0]]
 
     def body(self, prompt: Prompt) -> dict[str, Any]:
-        name = "messages" if isinstance(prompt, list | tuple) else "prompt"
-        return {**self._fields, name: prompt}
+        if isinstance(prompt, str):
+            return {**self._fields, "prompt": str(prompt)}  # msgspec takes no subclass, as numpy's
+        if isinstance(prompt, list | tuple):
+            return {**self._fields, "messages": prompt}
+        message = f"a prompt is a str or a list of messages, not {type(prompt).__name__}"
+        raise RequestError(message, "invalid_request", "prompt")
 
     def typed(self, result: Result[Any]) -> Result[Any]:
         if self._type is None:

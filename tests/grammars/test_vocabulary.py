@@ -22,7 +22,7 @@ def random_vocabulary(rng):
     pieces = sorted({random_word(rng, 1, 4) for _ in range(30)})
     tokenizer = Tokenizer(models.BPE({piece: token for token, piece in enumerate(pieces)}, []))
     tokenizer.decoder = decoders.ByteLevel()
-    return Vocabulary(tokenizer.to_str(), len(pieces), ends=[])
+    return Vocabulary(tokenizer.to_str(), len(pieces), end_tokens=[])
 
 
 def texts_that_share_endings(rng):
@@ -73,7 +73,7 @@ def test_earlier_texts_do_not_change_the_tokens(seed):
 
 def test_a_byte_fallback_token_is_the_second_choice():
     tokenizer = sentencepiece_tokenizer()
-    vocabulary = Vocabulary(tokenizer.to_str(), tokenizer.get_vocab_size(), ends=[2])
+    vocabulary = Vocabulary(tokenizer.to_str(), tokenizer.get_vocab_size(), end_tokens=[2])
     ordinary = tokenizer.token_to_id("a")
     assert Segmenter(vocabulary).tokens(b"a") == (ordinary,)
     assert Segmenter(vocabulary, {ordinary}).tokens(b"a") == (tokenizer.token_to_id("<0x61>"),)
@@ -82,6 +82,6 @@ def test_a_byte_fallback_token_is_the_second_choice():
 def test_only_written_special_tokens_have_bytes_and_an_end_never_does():
     tokenizer = sentencepiece_tokenizer()
     size = tokenizer.get_vocab_size()
-    vocabulary = Vocabulary(tokenizer.to_str(), size, ends=[2], written_special_tokens=[1, 2])
+    vocabulary = Vocabulary(tokenizer.to_str(), size, end_tokens=[2], written_special_tokens=[1, 2])
     assert vocabulary.tokens[:3] == [b"", b"<s>", b""]
     assert pickle.loads(pickle.dumps(vocabulary)).tokens == vocabulary.tokens

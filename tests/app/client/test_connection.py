@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+import numpy as np
 import pytest
 
 import castwell
@@ -88,6 +89,24 @@ async def test_map_has_as_many_underway_as_it_may(stand_in):
     async with castwell.AsyncClient(stand_in.url, concurrency=4) as client:
         assert [result.value["name"] async for result in client.map(prompts, PERSON)] == prompts
     assert max(counts) == 4
+
+
+def test_a_prompt_that_is_no_text_fails_alone(stand_in):
+    prompts = [b"Ada", None, float("nan"), np.str_("Ada")]
+    with castwell.Client(stand_in.url) as client:
+        *errors, result = client.map(prompts, PERSON, return_errors=True)
+    assert [str(error).split()[-1] for error in errors] == ["bytes", "NoneType", "float"]
+    assert stand_in.prompts == [result.value["name"]] == ["Ada"]
+
+
+def test_a_map_that_outlives_its_client_says_so(stand_in):
+    busy = failing(99, 429)
+    stand_in.answer = lambda prompt: echo(prompt) if prompt == "first" else busy(prompt)
+    with castwell.Client(stand_in.url) as client:
+        results = client.map(["first", "second"], PERSON)
+        next(results)
+    with pytest.raises(castwell.UnavailableError):
+        next(results)
 
 
 def test_map_refuses_a_single_prompt(stand_in):

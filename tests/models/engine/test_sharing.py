@@ -107,6 +107,7 @@ def slow_down(generation, seconds):
     generation.sampler.ranked = lambda *arguments: spin(seconds) or ranked(*arguments)
 
 
+@pytest.mark.model
 def test_a_token_that_takes_too_long_fails_only_its_own_request(make_step_loop):
     step_loop = make_step_loop()
     slow_down(step_loop._generations["1"], 60)
@@ -115,6 +116,7 @@ def test_a_token_that_takes_too_long_fails_only_its_own_request(make_step_loop):
     assert len(texts_from(step_loop)) == 3
 
 
+@pytest.mark.model
 def test_copies_share_one_allowance(make_step_loop):
     step_loop, allowance = make_step_loop(), Allowance()
     for generation in step_loop._generations.values():
@@ -126,6 +128,7 @@ def test_copies_share_one_allowance(make_step_loop):
     assert [type(event) for event in events] == [Failed] * 4
 
 
+@pytest.mark.model
 def test_sequences_that_a_slow_step_puts_off_give_the_same_texts(make_step_loop, monkeypatch):
     expected = texts_from(make_step_loop())
     monkeypatch.setattr(host_time, "_SECONDS_PER_TENANT", 0)
@@ -139,6 +142,7 @@ def test_sequences_that_a_slow_step_puts_off_give_the_same_texts(make_step_loop,
     assert texts_from(step_loop) == expected
 
 
+@pytest.mark.model
 def test_a_worker_that_loses_a_thread_ends():
     code = (
         "import threading, time; from castwell.models.engine import worker; "

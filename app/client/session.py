@@ -40,7 +40,7 @@ class Session:
         return query.typed(result)
 
     async def outcome(self, query: Query, prompt: Prompt) -> Outcome:
-        """An error is returned, to be raised when its prompt's turn comes."""
+        """An error is returned, to be raised after the results before it."""
         try:
             return await self.answer(query, prompt)
         except CastwellError as error:

@@ -10,7 +10,8 @@ from castwell.grammars.syntax import regex_classes
 
 _PIECE = re.compile(
     r"""
-      \\[pP] (?: \{[^}]*\} | [A-Z] )  # a Unicode property
+      (?P<plain> [^\\(\[\]]+ )        # in one piece, as a regex may be megabytes long
+    | \\[pP] (?: \{[^}]*\} | [A-Z] )  # a Unicode property
     | \\u \{ [0-9a-fA-F]+ \}          # a code point
     | \\c [A-Za-z]                    # a control character
     | \\.                             # any other escape
@@ -47,7 +48,10 @@ def respell_for_python(pattern: str, is_ecma: bool) -> Respelled:
         elif piece == "(?<":
             piece = "(?P<"
         pieces.append(piece)
-        origins += [match.start()] * len(piece)
+        if match["plain"]:
+            origins += range(*match.span())
+        else:
+            origins += [match.start()] * len(piece)
     origins.append(len(pattern))
     return Respelled("".join(pieces), origins)
 

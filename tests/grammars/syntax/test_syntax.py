@@ -46,6 +46,7 @@ def test_texts(kind, source, allowed, refused):
     ("kind", "source", "message"),
     [
         ("regex", r"\p{L}ab(c", "position 7"),
+        ("regex", r"\p{L}abc**", "position 9: multiple repeat"),
         ("regex", r"a\p{Nope}", "position 1: unknown property"),
         ("regex", r"a(?=b)c", "no text matches"),
         ("regex", "a{1,9999999}", "repetitions"),

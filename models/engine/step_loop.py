@@ -182,7 +182,8 @@ class StepLoop:
     def _draft(self, generation: Generation, min_chance: float, max_tokens: int) -> Draft | None:
         guide = generation.guide
         if generation.scorer:
-            max_tokens //= _SCORED_DRAFT_DIVISOR
+            rows = max_tokens // _SCORED_DRAFT_DIVISOR
+            max_tokens = max(rows - 1, 0)  # the sequence's own row is scored too
         if generation.forced:
             rest = generation.forced[len(guide.output.tokens) : -1]
             return Draft.of_known_tokens(

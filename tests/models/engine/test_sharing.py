@@ -47,10 +47,32 @@ def test_a_value_that_failed_to_go_with_one_request_goes_with_the_next():
     assert Unpacker().unpack(packer.pack("1", request)) == request
 
 
-def test_a_tenant_sits_out_in_proportion_to_its_slow_step():
+@pytest.mark.parametrize(("quick_seconds", "steps"), [(0.1, 3), (0.02, 13)])
+def test_a_tenant_sits_out_in_proportion_to_its_slow_step(quick_seconds, steps):
     share = FairShare(slice_seconds=0.1)
     share.charge(0, 0.35)
-    assert [share.begin_step({0, 1}) for _ in range(4)] == [{0}, {0}, {0}, set()]
+    for _ in range(steps):
+        assert share.begin_step({0, 1}) == {0}
+        share.charge(1, quick_seconds)
+    assert share.begin_step({0, 1}) == set()
+
+
+def test_a_stream_of_new_tenants_does_not_keep_a_slow_one_out():
+    share = FairShare(slice_seconds=0.1)
+    share.charge(0, 0.35)
+    resting = []
+    for newcomer in range(1, 5):
+        resting.append(share.begin_step({0, newcomer}))
+        share.charge(newcomer, 0.1)
+    assert resting == [{0}, {0}, {0}, set()]
+
+
+def test_tenants_within_their_slices_share_every_step():
+    share = FairShare(slice_seconds=0.1)
+    for _ in range(50):
+        assert share.begin_step({0, 1}) == set()
+        share.charge(0, 0.09)
+        share.charge(1, 0.001)
 
 
 def test_a_tenant_alone_never_waits_and_builds_up_no_debt():

@@ -101,7 +101,7 @@ class Worker:
 
     async def _run_process(self) -> str:
         """Return why it stopped."""
-        process, connection = spawn("castwell.models.engine.worker")
+        process, connection = spawn("castwell.models.engine.worker_main")
         try:
             reader, self._writer = await asyncio.open_connection(sock=connection)
             self._write(self._settings)

@@ -164,7 +164,3 @@ def _take_arrivals(step_loop: StepLoop, preprocessor: Preprocessor) -> bool:
         elif preprocessor.is_wanted(arrival):
             step_loop.add(arrival)
         timeout = 0
-
-
-if __name__ == "__main__":
-    main()

@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST_ON_TWO_CORES := $(BIN)/pytest --numprocesses 2 --dist loadfile
+# Each server keeps to one core. In their own order, the files with the slowest tests start first.
+PYTEST_ON_TWO_CORES := CASTWELL_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # These tests run against the server's own deadlines, so they share the cores with no others.
 ALONE := tests/app/http/test_isolation.py tests/app/http/test_production.py tests/app/test_ray.py
 # With these, mypy, import-linter and editors find each package where the wheel has it.
 LINKS := castwell/app castwell/models castwell/grammars
+
+# The tests start Python hundreds of times, and each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: serve lint check test test-gpu soak
 

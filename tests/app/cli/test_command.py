@@ -110,6 +110,7 @@ def test_ctrl_c_during_start_prints_no_traceback(arguments, tmp_path):
     (tmp_path / "in.csv").write_text("text\na\n")
     (tmp_path / "schema.json").write_text("true")
     command = [*CASTWELL, *arguments.split(), "--model", MODEL]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # or a child may inherit SIG_IGN
     process = subprocess.Popen(
         command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, process_group=0
     )

@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 # Each server keeps to one core. In their own order, the files with the slowest tests start first.
 PYTEST_ON_TWO_CORES := CASTWELL_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder

@@ -1,10 +1,6 @@
 # Build from the repository's root: docker build -f docker/Dockerfile --target cpu .
-FROM debian:bookworm-slim AS base
-# hadolint ignore=DL3008
-RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates python3 python3-venv \
-    && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 10001 --create-home castwell \
+FROM python:3.14-slim-trixie AS base
+RUN useradd --uid 10001 --create-home castwell \
     && install -d -o castwell -g castwell /cache
 
 FROM base AS dependencies
@@ -39,7 +35,7 @@ FROM application AS cuda
 # Triton builds its launcher with a C compiler when the server first starts. CUDA itself comes with PyTorch's wheel.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends gcc libc6-dev python3-dev \
+    && apt-get install -y --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001

@@ -3,8 +3,6 @@
 Cursors never change once made, so drafts, searches and rollback just hold on to old ones.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Literal, NamedTuple

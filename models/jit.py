@@ -6,13 +6,11 @@ import tempfile
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core.types.containers import BaseNamedTuple
 from numba.extending import overload_method, register_jitable
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # numba notices a change only in the file of the function that it caches, not in the files of the
 # functions and constants that it uses. So the cache's folder is named after all of these.
@@ -55,25 +53,25 @@ def _set_up_cache() -> str | None:
 CACHE_FAULT = _set_up_cache()
 
 
-def kernel(function: _Function) -> _Function:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """For a function that Python calls. It runs without the GIL."""
-    return cast(_Function, numba.njit(cache=CACHE_FAULT is None, nogil=True, **_OPTIONS)(function))
+    return cast(F, numba.njit(cache=CACHE_FAULT is None, nogil=True, **_OPTIONS)(function))
 
 
-def subroutine(function: _Function) -> _Function:
+def subroutine[F: Callable[..., Any]](function: F) -> F:
     """For a function that only kernels call.
 
     `numba.njit` would compile it again for each literal argument.
     """
-    return cast(_Function, register_jitable(**_OPTIONS)(function))
+    return cast(F, register_jitable(**_OPTIONS)(function))
 
 
-def inlined(function: _Function) -> _Function:
+def inlined[F: Callable[..., Any]](function: F) -> F:
     """For a step of a subroutine or kernel, which is compiled as a part of its caller."""
-    return cast(_Function, numba.njit(inline="always", **_OPTIONS)(function))
+    return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
 
 
-def method(function: _Function) -> _Function:
+def method[F: Callable[..., Any]](function: F) -> F:
     """For a NamedTuple's method that kernels call. No field that they read may have its name.
 
     The tuple's class picks the method when the kernel is compiled, so the choice costs nothing.

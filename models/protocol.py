@@ -235,7 +235,7 @@ class Failed(msgspec.Struct, tag=True):
     text: str | None = None  # what was written before the budget ended
 
     @classmethod
-    def of(cls, request_id: str, error: BaseException) -> "Failed":
+    def of(cls, request_id: str, error: BaseException) -> Failed:
         if isinstance(error, RequestError):
             return cls(request_id, error.code, str(error), error.param, error.text)
         if isinstance(error, ConstraintError):

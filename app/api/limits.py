@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field
 
 VALUES = 250_000  # decoded, each takes time and tens of bytes, however short it is in JSON
+NESTING = 1_000
 SILENT_SECONDS = 20  # while the body is being sent
 HEAD_BYTES = 64 << 10
 REPORTED_ERRORS = 5

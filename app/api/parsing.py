@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,9 +13,8 @@ from castwell.app.api import limits
 from castwell.app.api.errors import StatusError
 from castwell.app.core.errors import ServiceError
 
-_Model = TypeVar("_Model", bound=BaseModel)
-
-_SEPARATORS = b",[{"  # one comes before each value but the outermost
+_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[{]}")
+_DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # 1 and -1, as int8
 
 
 class Body(BaseModel):
@@ -36,12 +35,23 @@ class Body(BaseModel):
 
 
 def count_values(json: bytes) -> int:
-    """Count without decoding. An empty array or object counts twice."""
+    """Count without decoding, and refuse deep nesting. An empty array or object counts twice."""
     unescaped = json.replace(b"\\\\", b"").replace(b'\\"', b"")
     characters = np.frombuffer(unescaped, np.uint8)
     is_in_string = np.logical_xor.accumulate(characters == ord('"'))
-    outside = characters[~is_in_string]
-    return 1 + sum(int(np.count_nonzero(outside == separator)) for separator in _SEPARATORS)
+    outside = characters[~is_in_string].tobytes()
+    openers = outside.count(b"[") + outside.count(b"{")
+    if openers > limits.NESTING and _depth(outside) > limits.NESTING:
+        raise StatusError(400, f"the body is nested more than {limits.NESTING:,} deep")
+    # A comma or an opening bracket comes before each value but the outermost.
+    return 1 + openers + outside.count(b",")
+
+
+def _depth(structure: bytes) -> int:
+    """Decoders stop only at the end of the stack, which leaves none for what reads the result."""
+    brackets = structure.translate(_DEPTH_CHANGES, delete=_NOT_BRACKETS)
+    changes = np.frombuffer(brackets[: 2 * limits.VALUES], np.int8)  # more are refused anyway
+    return int(changes.cumsum().max())
 
 
 def refuse_too_many(values: int) -> None:
@@ -73,7 +83,7 @@ def as_json_text(value: object, info: ValidationInfo) -> str | None:
     return json.decode()
 
 
-def parse(body: bytes, values: int, model: type[_Model]) -> tuple[_Model, int]:
+def parse[M: BaseModel](body: bytes, values: int, model: type[M]) -> tuple[M, int]:
     """`values` is how many the body has. Also return how many the model holds."""
     tally = _Tally(values)
     try:

@@ -45,7 +45,7 @@ class CheckReply(BaseModel):
     accepted: list[bool]
 
     @classmethod
-    def of(cls, checked: Checked) -> "CheckReply":
+    def of(cls, checked: Checked) -> CheckReply:
         return cls(engine=checked.engine, min_tokens=checked.min_tokens, accepted=checked.accepted)
 
 

@@ -9,7 +9,7 @@ from castwell.app.client.errors import RequestError
 from castwell.app.client.query import Query
 from castwell.app.client.read_ahead import read_ahead
 from castwell.app.client.session import Outcome, Session, delivered, several
-from castwell.app.client.types import Event, JsonSchema, Options, Prompt, Result, T
+from castwell.app.client.types import Event, JsonSchema, Options, Prompt, Result
 
 
 class AsyncClient:
@@ -38,7 +38,7 @@ class AsyncClient:
         await self._session.connection.close()
 
     @overload
-    async def generate(
+    async def generate[T](
         self, prompt: Prompt, schema: type[T], **options: Unpack[Options]
     ) -> Result[T]: ...
     @overload
@@ -52,14 +52,14 @@ class AsyncClient:
         return await self._session.answer(Query(schema, options), prompt)
 
     @overload
-    def map(
+    def map[T](
         self,
         prompts: Iterable[Prompt],
         schema: type[T],
         *,
         return_errors: Literal[False] = False,
         **options: Unpack[Options],
-    ) -> AsyncGenerator[Result[T], None]: ...
+    ) -> AsyncGenerator[Result[T]]: ...
     @overload
     def map(
         self,
@@ -68,7 +68,7 @@ class AsyncClient:
         *,
         return_errors: Literal[False] = False,
         **options: Unpack[Options],
-    ) -> AsyncGenerator[Result[Any], None]: ...
+    ) -> AsyncGenerator[Result[Any]]: ...
     @overload
     def map(
         self,
@@ -77,7 +77,7 @@ class AsyncClient:
         *,
         return_errors: bool,
         **options: Unpack[Options],
-    ) -> AsyncGenerator[Result[Any] | RequestError, None]: ...
+    ) -> AsyncGenerator[Result[Any] | RequestError]: ...
     async def map(
         self,
         prompts: Iterable[Prompt],
@@ -85,7 +85,7 @@ class AsyncClient:
         *,
         return_errors: bool = False,
         **options: Unpack[Options],
-    ) -> AsyncGenerator[Result[Any] | RequestError, None]:
+    ) -> AsyncGenerator[Result[Any] | RequestError]:
         """Answer many prompts at once, and yield the results in their order.
 
         With `return_errors`, a prompt that fails yields its RequestError, and the rest go on.
@@ -100,15 +100,15 @@ class AsyncClient:
                 yield delivered(await task, return_errors)
 
     @overload
-    def stream(
+    def stream[T](
         self, prompt: Prompt, schema: type[T], **options: Unpack[Options]
-    ) -> AsyncGenerator[Event | Result[T], None]: ...
+    ) -> AsyncGenerator[Event | Result[T]]: ...
     @overload
     def stream(
         self, prompt: Prompt, schema: JsonSchema | None = None, **options: Unpack[Options]
-    ) -> AsyncGenerator[Event | Result[Any], None]: ...
+    ) -> AsyncGenerator[Event | Result[Any]]: ...
     def stream(
         self, prompt: Prompt, schema: object = None, **options: Unpack[Options]
-    ) -> AsyncGenerator[Event | Result[Any], None]:
+    ) -> AsyncGenerator[Event | Result[Any]]:
         """As `generate`, but yield events as the answer is written, and the Result last."""
         return self._session.events(Query(schema, options), prompt)

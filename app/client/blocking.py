@@ -12,7 +12,7 @@ from castwell.app.client.loop_thread import LoopThread
 from castwell.app.client.query import Query
 from castwell.app.client.read_ahead import read_ahead
 from castwell.app.client.session import Outcome, Session, delivered, several
-from castwell.app.client.types import Event, JsonSchema, Options, Prompt, Result, T
+from castwell.app.client.types import Event, JsonSchema, Options, Prompt, Result
 
 
 class Client:
@@ -58,7 +58,7 @@ class Client:
         self._stop()
 
     @overload
-    def generate(
+    def generate[T](
         self, prompt: Prompt, schema: type[T], **options: Unpack[Options]
     ) -> Result[T]: ...
     @overload
@@ -72,14 +72,14 @@ class Client:
         return self._thread.wait_for(self._session.answer(Query(schema, options), prompt))
 
     @overload
-    def map(
+    def map[T](
         self,
         prompts: Iterable[Prompt],
         schema: type[T],
         *,
         return_errors: Literal[False] = False,
         **options: Unpack[Options],
-    ) -> Generator[Result[T], None, None]: ...
+    ) -> Generator[Result[T]]: ...
     @overload
     def map(
         self,
@@ -88,7 +88,7 @@ class Client:
         *,
         return_errors: Literal[False] = False,
         **options: Unpack[Options],
-    ) -> Generator[Result[Any], None, None]: ...
+    ) -> Generator[Result[Any]]: ...
     @overload
     def map(
         self,
@@ -97,7 +97,7 @@ class Client:
         *,
         return_errors: bool,
         **options: Unpack[Options],
-    ) -> Generator[Result[Any] | RequestError, None, None]: ...
+    ) -> Generator[Result[Any] | RequestError]: ...
     def map(
         self,
         prompts: Iterable[Prompt],
@@ -105,7 +105,7 @@ class Client:
         *,
         return_errors: bool = False,
         **options: Unpack[Options],
-    ) -> Generator[Result[Any] | RequestError, None, None]:
+    ) -> Generator[Result[Any] | RequestError]:
         """Answer many prompts at once, and yield the results in their order.
 
         With `return_errors`, a prompt that fails yields its RequestError, and the rest go on.
@@ -121,16 +121,16 @@ class Client:
                 yield delivered(self._thread.result_of(future), return_errors)
 
     @overload
-    def stream(
+    def stream[T](
         self, prompt: Prompt, schema: type[T], **options: Unpack[Options]
-    ) -> Generator[Event | Result[T], None, None]: ...
+    ) -> Generator[Event | Result[T]]: ...
     @overload
     def stream(
         self, prompt: Prompt, schema: JsonSchema | None = None, **options: Unpack[Options]
-    ) -> Generator[Event | Result[Any], None, None]: ...
+    ) -> Generator[Event | Result[Any]]: ...
     def stream(
         self, prompt: Prompt, schema: object = None, **options: Unpack[Options]
-    ) -> Generator[Event | Result[Any], None, None]:
+    ) -> Generator[Event | Result[Any]]:
         """As `generate`, but yield events as the answer is written, and the Result last."""
         events = self._session.events(Query(schema, options), prompt)
         arrivals: SimpleQueue[Event | Result[Any] | None] = SimpleQueue()

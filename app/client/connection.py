@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -16,8 +16,6 @@ from castwell.app.client.errors import (
     unexpected_reply,
 )
 from castwell.app.client.transport import Operation, Transport
-
-_T = TypeVar("_T")
 
 _RETRY_SECONDS = (0.5, 1, 2, 4, 8, 15)
 _MIN_BUSY_SECONDS = 0.1
@@ -54,7 +52,7 @@ class Connection:
             self._is_closed = True
             await self._transport.close()
 
-    async def call(self, operation: Operation, body: Mapping[str, Any], kind: type[_T]) -> _T:
+    async def call[T](self, operation: Operation, body: Mapping[str, Any], kind: type[T]) -> T:
         """Return the reply as a `kind`."""
         async with self._slots:
             encoded = _encode(body)
@@ -63,11 +61,11 @@ class Connection:
 
     async def stream(
         self, operation: Operation, body: Mapping[str, Any]
-    ) -> AsyncGenerator[tuple[str, bytes], None]:
+    ) -> AsyncGenerator[tuple[str, bytes]]:
         """Yield events up to `done`. Once one has come, a failure is not retried."""
         encoded = _encode({**body, "stream": True})
 
-        async def begin() -> tuple[AsyncGenerator[tuple[str, bytes], None], tuple[str, bytes]]:
+        async def begin() -> tuple[AsyncGenerator[tuple[str, bytes]], tuple[str, bytes]]:
             events = self._transport.stream(operation, encoded)
             return events, await _next_event(events)
 
@@ -78,11 +76,11 @@ class Connection:
                 name, data = await self._in_time(_next_event(events))
         yield name, data
 
-    async def _retrying(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
+    async def _retrying[T](self, attempt: Callable[[], Awaitable[T]]) -> T:
         await self.start()  # loading a model is not held to the timeout
         return await self._in_time(self._until_answered(attempt))
 
-    async def _until_answered(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
+    async def _until_answered[T](self, attempt: Callable[[], Awaitable[T]]) -> T:
         pauses = list(_RETRY_SECONDS)
         while True:
             try:
@@ -97,7 +95,7 @@ class Connection:
             await asyncio.sleep(pause)
             await self.start()  # raises if the client was closed meanwhile
 
-    async def _in_time(self, waiting: Awaitable[_T]) -> _T:
+    async def _in_time[T](self, waiting: Awaitable[T]) -> T:
         try:
             async with asyncio.timeout(self._timeout):
                 return await waiting
@@ -105,7 +103,7 @@ class Connection:
             raise UnavailableError(f"no answer within {self._timeout} seconds") from None
 
 
-async def _next_event(events: AsyncGenerator[tuple[str, bytes], None]) -> tuple[str, bytes]:
+async def _next_event(events: AsyncGenerator[tuple[str, bytes]]) -> tuple[str, bytes]:
     event = await anext(events, None)
     if event is None:
         raise UnavailableError("the stream ended before the answer did")
@@ -120,9 +118,9 @@ def _encode(body: Mapping[str, Any]) -> bytes:
         raise RequestError(message, "invalid_request") from None
 
 
-def decode(reply: bytes, kind: type[_T]) -> _T:
+def decode[T](reply: bytes, kind: type[T]) -> T:
     try:
         # Unlike msgspec, `json` reads every number that a schema may allow.
         return msgspec.convert(json.loads(reply), kind)
-    except (ValueError, msgspec.ValidationError):
+    except ValueError, msgspec.ValidationError:
         raise unexpected_reply(200, reply) from None

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import AsyncExitStack, closing, contextmanager
-from typing import TypeVar
 
 import msgspec
 
@@ -19,8 +18,6 @@ from castwell.app.core.service import Service
 from castwell.app.core.settings import Settings
 from castwell.models import errors as worker_errors
 from castwell.models.protocol import Checked
-
-_Body = TypeVar("_Body", bound=Body)
 
 _BODIES: dict[Operation, type[native.GenerateBody]] = {
     "json": native.JsonRequest,
@@ -51,9 +48,7 @@ class LocalTransport:
             answer = await final_answer(events)
         return msgspec.json.encode(generate_reply(caller, request, answer))
 
-    async def stream(
-        self, operation: Operation, body: bytes
-    ) -> AsyncGenerator[tuple[str, bytes], None]:
+    async def stream(self, operation: Operation, body: bytes) -> AsyncGenerator[tuple[str, bytes]]:
         with self._submit(operation, body) as (caller, request, events):
             async for event in events:
                 for name, data in stream_events(caller, request, event):
@@ -80,7 +75,7 @@ class LocalTransport:
         return CheckReply.of(checked).model_dump_json().encode()
 
 
-def _parse(body: bytes, model: type[_Body]) -> _Body:
+def _parse[B: Body](body: bytes, model: type[B]) -> B:
     parsed, _ = parse(body, count_values(body), model)
     return parsed
 

@@ -4,11 +4,9 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import CancelledError, Future
-from typing import Any, TypeVar
+from typing import Any
 
 from castwell.app.client.errors import CLOSED, UnavailableError
-
-_T = TypeVar("_T")
 
 
 class LoopThread:
@@ -27,16 +25,16 @@ class LoopThread:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(wait_for_stop())
 
-    def start(self, work: Coroutine[Any, Any, _T]) -> Future[_T]:
+    def start[T](self, work: Coroutine[Any, Any, T]) -> Future[T]:
         if self._is_stopped:
             work.close()
             raise UnavailableError(CLOSED)
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    def wait_for(self, work: Coroutine[Any, Any, _T]) -> _T:
+    def wait_for[T](self, work: Coroutine[Any, Any, T]) -> T:
         return self.result_of(self.start(work))
 
-    def result_of(self, future: Future[_T]) -> _T:
+    def result_of[T](self, future: Future[T]) -> T:
         try:
             return future.result()
         except CancelledError:  # by the end of the loop

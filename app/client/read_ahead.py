@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 _WINDOW = 1024  # results held while an earlier one is unfinished
 
@@ -15,13 +15,9 @@ class _Future(Protocol):
     def cancel(self) -> bool: ...
 
 
-_Item = TypeVar("_Item")
-_F = TypeVar("_F", bound=_Future)
-
-
-def read_ahead(items: Iterable[_Item], start: Callable[[_Item], _F]) -> Generator[_F, None, None]:
+def read_ahead[Item, F: _Future](items: Iterable[Item], start: Callable[[Item], F]) -> Generator[F]:
     """Yield each item's future, in order. Closing this cancels those that are left."""
-    pending: deque[_F] = deque()
+    pending: deque[F] = deque()
     try:
         for item in items:
             pending.append(start(item))

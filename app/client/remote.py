@@ -66,9 +66,7 @@ class RemoteTransport:
         async with self._post(operation, body) as reply:
             return await reply.aread()
 
-    async def stream(
-        self, operation: Operation, body: bytes
-    ) -> AsyncGenerator[tuple[str, bytes], None]:
+    async def stream(self, operation: Operation, body: bytes) -> AsyncGenerator[tuple[str, bytes]]:
         async with self._post(operation, body) as reply:
             async for name, data in _events(reply):
                 if name == "error":
@@ -118,7 +116,7 @@ def _error_of(reply: httpx.Response) -> CastwellError:
     status = reply.status_code
     try:
         error = error_for(status, msgspec.json.decode(reply.content, type=_ErrorBody).error)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         error = unexpected_reply(status, reply.content)
         # These two mean the same whoever says them.
         if status == 413:
@@ -139,6 +137,6 @@ def _retry_after(reply: httpx.Response) -> float | None:
         return float(value)
     try:
         date = parsedate_to_datetime(value)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     return (date.replace(tzinfo=date.tzinfo or UTC) - datetime.now(UTC)).total_seconds()

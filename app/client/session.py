@@ -46,9 +46,7 @@ class Session:
         except CastwellError as error:
             return error
 
-    async def events(
-        self, query: Query, prompt: Prompt
-    ) -> AsyncGenerator[Event | Result[Any], None]:
+    async def events(self, query: Query, prompt: Prompt) -> AsyncGenerator[Event | Result[Any]]:
         async with aclosing(self.connection.stream(query.operation, query.body(prompt))) as events:
             async for name, data in events:
                 event = query.event(name, data)

@@ -15,5 +15,5 @@ class Transport(Protocol):
 
     async def call(self, operation: Operation, body: bytes) -> bytes: ...
 
-    def stream(self, operation: Operation, body: bytes) -> AsyncGenerator[tuple[str, bytes], None]:
+    def stream(self, operation: Operation, body: bytes) -> AsyncGenerator[tuple[str, bytes]]:
         """Yield the name and the data of each event."""

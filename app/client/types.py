@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypedDict, TypeVar
-
-T = TypeVar("T")
+from typing import Any, Literal, TypedDict
 
 JsonSchema = dict[str, Any] | bool | str
 Prompt = str | Sequence[Mapping[str, Any]]  # a user's message, or messages as OpenAI spells them
@@ -48,7 +46,7 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Result(Generic[T]):
+class Result[T]:
     value: T  # an instance of the type that was asked for, parsed JSON, or the text
     text: str
     finish_reason: Literal["stop", "length"]

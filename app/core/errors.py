@@ -31,7 +31,7 @@ class ServiceError(Exception):
         super().__init__(self.message)
 
     @classmethod
-    def of(cls, failed: Failed, constraint_param: str | None = None) -> "ServiceError":
+    def of(cls, failed: Failed, constraint_param: str | None = None) -> ServiceError:
         param = failed.param
         if param is None and failed.code not in _SERVER_FAULTS:
             param = constraint_param

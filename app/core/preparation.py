@@ -50,6 +50,6 @@ def _complete_prompt(prompt: Prompt, request: Request, chat_format: ChatFormat) 
 def _show_schema(prompt: ChatPrompt, source: str) -> ChatPrompt:
     try:
         schema = msgspec.json.format(source, indent=0)
-    except (msgspec.DecodeError, RecursionError):  # compiling will say what is wrong with it
+    except msgspec.DecodeError, RecursionError:  # compiling will say what is wrong with it
         return prompt
     return prompt.with_instruction(f"Answer in JSON that matches this schema:\n{schema}")

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from itertools import count
-from typing import TypeVar, cast
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -20,8 +20,6 @@ from castwell.app.core.settings import Settings
 from castwell.app.core.workers import Worker
 from castwell.models.protocol import Delta, Done, Failed, Load, Ready, Reply, Request
 
-_R = TypeVar("_R", bound=Reply)
-
 _MAX_RETRY_SECONDS = 10
 _REFUSALS_PER_SECOND_OF_WAIT = 100
 
@@ -30,11 +28,11 @@ _REFUSALS_PER_SECOND_OF_WAIT = 100
 class Group:
     """All that one call asks of the workers. It keeps its places in the queue until closed."""
 
-    queue: "RequestQueue"
+    queue: RequestQueue
     caller: Caller
     places: int  # how many requests it may have underway at once
     deadline: asyncio.TimerHandle | None = None
-    unread: set["_Ticket"] = field(default_factory=set)
+    unread: set[_Ticket] = field(default_factory=set)
     closed_by: Failed | None = None
 
     async def replies(self, request: Request, param: str | None) -> AsyncIterator[Reply]:
@@ -50,10 +48,10 @@ class Group:
             raise ServiceError.of(reply, param)
         yield reply
 
-    async def ask(self, request: Request, kind: type[_R], param: str | None = None) -> _R:
+    async def ask[R: Reply](self, request: Request, kind: type[R], param: str | None = None) -> R:
         """Return the last reply, which is of this kind."""
         replies = [reply async for reply in self.replies(request, param)]
-        return cast(_R, replies[-1])
+        return cast(R, replies[-1])
 
     def close(self) -> None:
         self.queue.close(self, "client_disconnected", "the client disconnected")

@@ -42,7 +42,7 @@ class Worker:
         hang_seconds: float,
         metrics: Metrics,
         on_reply: Callable[[Reply], None],
-        on_change: Callable[["Worker"], None],
+        on_change: Callable[[Worker], None],
     ) -> None:
         """`on_change` is called when it becomes ready, and when it dies."""
         self._settings = settings
@@ -112,7 +112,7 @@ class Worker:
                     self._handle(event)
         except TimeoutError:
             return f"the worker was silent for {self._hang_seconds:g} s"
-        except (asyncio.IncompleteReadError, ConnectionError):
+        except asyncio.IncompleteReadError, ConnectionError:
             return "the worker died" if self.ready else "the worker died while loading the model"
         finally:
             self.ready = None

@@ -21,7 +21,7 @@ class GuardedProtocol(HttpToolsProtocol):
         self._stop_timer()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._head_bytes is not None and self._head_bytes > limits.HEAD_BYTES:
             self.send_400_response(f"The request's headers are over {limits.HEAD_BYTES:,} bytes.")
             return

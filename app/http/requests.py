@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from litestar import Request as LitestarRequest
 
@@ -19,8 +19,6 @@ from castwell.app.core.service import Service
 from castwell.app.core.settings import Settings
 from castwell.app.http.body_budget import BodyBudget
 from castwell.app.http.exchange import Exchange, exchange_of
-
-_T = TypeVar("_T")
 
 _BYTES_PER_VALUE = 128
 _SMALL_BODY_BYTES = 16 << 10  # parsed in a few milliseconds, whatever it holds
@@ -80,13 +78,13 @@ class HttpRequest(LitestarRequest[Any, Any, Any]):
         finally:
             group.close()
 
-    async def compute(self, work: Callable[[], _T]) -> _T:
+    async def compute[T](self, work: Callable[[], T]) -> T:
         """Do work that grows with the body, on a thread unless the body is small."""
         if self._is_small:
             return work()
         return await self.on_thread(work)
 
-    async def on_thread(self, work: Callable[[], _T]) -> _T:
+    async def on_thread[T](self, work: Callable[[], T]) -> T:
         """A thread still takes the GIL. With one at a time for a tenant, the loop can catch up."""
         async with self._server.thread_locks[self.exchange.caller.tenant]:
             return await asyncio.to_thread(work)

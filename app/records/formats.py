@@ -88,7 +88,7 @@ def _zipped_kind(content: IO[bytes]) -> str:
     try:
         with zipfile.ZipFile(content) as archive:
             names = archive.namelist()
-    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+    except zipfile.BadZipFile, NotImplementedError, ValueError:
         names = []
     if "[Content_Types].xml" in names:
         for folder, kind in _OFFICE_FOLDERS.items():

@@ -40,7 +40,7 @@ class Snapshot:
         self.path = path
         try:
             "".encode(encoding)
-        except (LookupError, UnicodeError):
+        except LookupError, UnicodeError:
             message = f"{encoding} is not a known text encoding"
             raise click.BadParameter(message, param_hint="--encoding") from None
         self._bytes = _copy(path)

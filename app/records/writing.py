@@ -124,7 +124,7 @@ class Output:
                 f"{_MOVE_IT}"
             )
 
-    def _digest_on_disk(self) -> "hashlib._Hash":
+    def _digest_on_disk(self) -> hashlib._Hash:
         """Hash as much of the file as has been counted."""
         digest = hashlib.sha256()
         self._file.seek(0)

@@ -3,11 +3,10 @@
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 Range = tuple[int, int]  # the lowest and the highest code point
 Ranges = tuple[Range, ...]
-_Key = TypeVar("_Key")
 
 MAX_ASCII = 0x7F
 MAX_CODE_POINT = 0x10FFFF
@@ -55,9 +54,9 @@ def union(ranges: Iterable[Range]) -> Ranges:
     return tuple(merged)
 
 
-def union_by_key(pairs: Iterable[tuple[Ranges, _Key]]) -> tuple[tuple[Ranges, _Key], ...]:
+def union_by_key[Key](pairs: Iterable[tuple[Ranges, Key]]) -> tuple[tuple[Ranges, Key], ...]:
     """Unite the sets that have the same key. The sets must not overlap, and come back sorted."""
-    by_key: dict[_Key, list[Range]] = {}
+    by_key: dict[Key, list[Range]] = {}
     for ranges, key in pairs:
         if ranges:
             by_key.setdefault(key, []).extend(ranges)

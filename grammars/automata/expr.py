@@ -1,7 +1,5 @@
 """The one notation that regexes, grammars and the engines' sketches are all expressed in."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple

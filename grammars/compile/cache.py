@@ -6,7 +6,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from castwell.grammars import limits
 from castwell.grammars.compile.compiler import Blueprint, Compiler
@@ -19,8 +19,6 @@ from castwell.grammars.decoding.closing import Plan
 from castwell.grammars.decoding.compiled import Compiled
 from castwell.grammars.engines import Engine, EngineName, load_engine
 from castwell.grammars.vocabulary import Vocabulary
-
-_T = TypeVar("_T")
 
 
 class _Key(NamedTuple):
@@ -100,7 +98,7 @@ class GrammarCache:
         self._large_load_thread.shutdown()
         self._sandbox.close()
 
-    def _submit(self, work: Callable[[threading.Event], _T], tenant: int) -> Future[_T]:
+    def _submit[T](self, work: Callable[[threading.Event], T], tenant: int) -> Future[T]:
         task = SharedTask(work)
         future = task.join()
         self._threads_by_tenant[tenant].submit(task.run)

@@ -31,7 +31,7 @@ def _connection_with_timeout(channel: socket.socket) -> Connection:
 class Child(NamedTuple):
     pid: int
     connection: Connection
-    server: "ForkServer"
+    server: ForkServer
 
     def end(self) -> int:
         """Kill it, and return its exit status."""
@@ -68,7 +68,7 @@ class ForkServer:
                 if channel:
                     send_handle(self._connection, channel.fileno(), self._process.pid)
                 return self._connection.recv()
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 self.end()
                 raise
 
@@ -86,7 +86,7 @@ class ForkServer:
     def end_child(self, pid: int) -> int:
         try:
             status: int = self._ask("end", pid)
-        except (EOFError, OSError):  # its children end with it
+        except EOFError, OSError:  # its children end with it
             return -signal.SIGKILL
         return status
 

@@ -9,7 +9,7 @@ import time
 from collections import deque
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from typing import TypeVar, cast, get_args
+from typing import cast, get_args
 
 from castwell.grammars.compile.fork_server import Child, ForkServer
 from castwell.grammars.compile.sandbox_jobs import Job, Report
@@ -22,8 +22,6 @@ _PATIENCE_SECONDS = 0.2  # a job waits this long for a busy process, and then an
 _POLL_SECONDS = 0.2  # a cancelled job that ends within this time keeps its process
 # A process is taken to be frozen after this many times its job's allowance of processor time.
 _WALL_CLOCK_FACTOR = 100
-
-_T = TypeVar("_T")
 
 
 class EngineOverwhelmedError(TooComplexError):
@@ -40,7 +38,7 @@ class _Slot:
         self.has_used_engine = False
         self.is_bloated = False
 
-    def run(self, child: Child, job: Job[_T], cancelled: threading.Event) -> _T:
+    def run[T](self, child: Child, job: Job[T], cancelled: threading.Event) -> T:
         self.child = child
         self.has_used_engine = False
         child.connection.send(job)
@@ -50,7 +48,7 @@ class _Slot:
             report, value = child.connection.recv()
             match report:
                 case Report.RESULT:
-                    return cast(_T, value)
+                    return cast(T, value)
                 case Report.ERROR:
                     raise value
                 case Report.LOADING:
@@ -96,7 +94,7 @@ class Sandbox:
         self._waiting: deque[threading.Thread] = deque()
         self._changed = threading.Condition()
 
-    def run(self, job: Job[_T], cancelled: threading.Event) -> _T:
+    def run[T](self, job: Job[T], cancelled: threading.Event) -> T:
         """Return the job's result. Once `cancelled` is set, the job is stopped.
 
         If its process dies through no fault of the job's, the job runs again in another.
@@ -108,7 +106,7 @@ class Sandbox:
                 if cancelled.is_set():
                     raise CancelledError
                 return slot.run(slot.child or self._fork(), job, cancelled)
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 status = slot.end()
             finally:
                 self._release(slot)

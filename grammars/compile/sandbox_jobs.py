@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from multiprocessing.connection import Connection
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import psutil
 
@@ -23,11 +23,9 @@ _MAX_LEFTOVER_BYTES = limits.COMPILE_MEMORY_BYTES // 4  # from earlier jobs
 _QUICK_SECONDS = 0.1
 _SLOW_NICENESS = 10
 
-_T = TypeVar("_T")
 
-
-class Job(NamedTuple, Generic[_T]):
-    function: Callable[..., _T]  # a method of Compiler
+class Job[T](NamedTuple):
+    function: Callable[..., T]  # a method of Compiler
     arguments: tuple[object, ...]
     seconds: float = limits.COMPILE_SECONDS
 
@@ -85,7 +83,7 @@ class JobRunner:
         except RecursionError:
             message = f"the constraint is nested more than {limits.NESTING} deep"
             return Report.ERROR, TooComplexError(message)
-        except (MemoryError, SystemError):  # the latter is how Python 3.11 fails to make a frame
+        except MemoryError:
             pass  # nothing can be made until the traceback has been let go
         except Exception as error:  # a library's complaint about some odd input
             message = f"the constraint could not be compiled: {type(error).__name__}: {error}"

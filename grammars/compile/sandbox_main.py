@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import traceback
+import warnings
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
@@ -54,6 +55,8 @@ def main() -> None:
     sys.setrecursionlimit(_FRAMES_PER_NESTING * limits.NESTING)
     threading.stack_size(limits.COMPILE_STACK_BYTES)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # The other threads only sleep, and hold no lock that a child could need.
+    warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
 
     vocabulary: Vocabulary = parent.recv()
     vocabulary.warm()

@@ -3,23 +3,20 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Generic, TypeVar
-
-_T = TypeVar("_T")
 
 
-class SharedTask(Generic[_T]):
-    def __init__(self, work: Callable[[threading.Event], _T]) -> None:
+class SharedTask[T]:
+    def __init__(self, work: Callable[[threading.Event], T]) -> None:
         """`work` is given an event that tells it to stop."""
         self._work = work
         self._cancelled = threading.Event()
         self._lock = threading.Lock()
-        self._waiters: set[Future[_T]] = set()
+        self._waiters: set[Future[T]] = set()
         self._can_join = True
 
-    def join(self) -> Future[_T]:
+    def join(self) -> Future[T]:
         """Return a future to wait on or to cancel. It is cancelled already if the task is over."""
-        future: Future[_T] = Future()
+        future: Future[T] = Future()
         with self._lock:
             if not self._can_join:
                 future.cancel()
@@ -28,7 +25,7 @@ class SharedTask(Generic[_T]):
         future.add_done_callback(self._leave)
         return future
 
-    def _leave(self, future: Future[_T]) -> None:
+    def _leave(self, future: Future[T]) -> None:
         with self._lock:
             self._waiters.discard(future)
             if not self._waiters:
@@ -47,7 +44,7 @@ class SharedTask(Generic[_T]):
             for future in self._close():
                 future.set_result(result)
 
-    def _close(self) -> list[Future[_T]]:
+    def _close(self) -> list[Future[T]]:
         """Return the futures that still wait, which can then no longer be cancelled."""
         with self._lock:
             self._can_join = False

@@ -1,7 +1,5 @@
 """Makes `bad_words` part of a cursor, so that decoding, closing and drafting honour them."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Hashable, Iterable
 

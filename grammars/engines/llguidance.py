@@ -48,7 +48,7 @@ class Engine:
     def compile(self, sketch: Sketch) -> bytes:
         return _LarkWriter(sketch).write().encode()
 
-    def load(self, compiled: bytes) -> Callable[[], "_Matcher"]:
+    def load(self, compiled: bytes) -> Callable[[], _Matcher]:
         matcher = LLMatcher(self._tokenizer, compiled.decode(), log_level=0, limits=_LIMITS)
         if matcher.is_error():
             raise ValueError(matcher.get_error())

@@ -42,7 +42,7 @@ class Engine:
         pattern = f"{_PREFIX}(?:{spell_regex(sketch.inlined())})$"
         return pickle.dumps(outlines_core.Index(pattern, self._vocabulary))
 
-    def load(self, compiled: bytes) -> Callable[[], "_Matcher"]:
+    def load(self, compiled: bytes) -> Callable[[], _Matcher]:
         index = pickle.loads(compiled)  # noqa: S301 (made by `compile`)
         return lambda: _Matcher(index, self._prefix_token)
 

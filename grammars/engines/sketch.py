@@ -3,8 +3,6 @@
 A mask only has to allow all that the cursor does, which refuses whatever else the model picks.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter

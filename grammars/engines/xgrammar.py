@@ -30,7 +30,7 @@ class Engine:
         compiled = self._compiler.compile_grammar(_write_gbnf(sketch))
         return str(compiled.serialize_json()).encode()
 
-    def load(self, compiled: bytes) -> Callable[[], "_Matcher"]:
+    def load(self, compiled: bytes) -> Callable[[], _Matcher]:
         grammar = xgrammar.CompiledGrammar.deserialize_json(compiled.decode(), self._tokens)
         return lambda: _Matcher(xgrammar.GrammarMatcher(grammar))
 

@@ -5,8 +5,6 @@ one offset share a frame, which lists every caller to return to, as in a GLL par
 stays polynomial, and left recursion, empty rules and ambiguity need no special care.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 from typing import cast

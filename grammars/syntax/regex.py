@@ -5,8 +5,6 @@ read as the characters that all of them accept. Where a match counts against the
 `[^\\w]` or `(?!\\w)`, it is read as the characters that any of them accepts.
 """
 
-from __future__ import annotations
-
 import re
 import warnings
 from dataclasses import dataclass, replace
@@ -38,7 +36,6 @@ _Member = tuple[str, Any]  # of a set: LITERAL, RANGE or CATEGORY, and its argum
 _NEWLINE = Chars(chars.of("\n"))
 _NOT_NEWLINE = Chars(chars.invert(_NEWLINE.ranges))
 _NOT_ECMA_LINE_END = Chars(chars.invert(chars.of("\n\r\u2028\u2029")))
-_IN_NONEMPTY_TEXT = alt(Look(ANY_CHAR, is_behind=True), Look(ANY_CHAR))
 _UNSUPPORTED = {
     "GROUPREF": "a back-reference",
     "GROUPREF_EXISTS": "a conditional group",
@@ -205,8 +202,7 @@ class _Translator:
         before_other = Look(word_if_negated, is_positive=False)
         if is_boundary:
             return alt(seq(after_word, before_other), seq(after_other, before_word))
-        # `re` finds no \B in the empty text.
-        return alt(seq(after_word, before_word), seq(after_other, before_other, _IN_NONEMPTY_TEXT))
+        return alt(seq(after_word, before_word), seq(after_other, before_other))
 
 
 class _PythonTranslator(_Translator):

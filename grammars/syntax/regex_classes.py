@@ -70,7 +70,7 @@ def without_cased(ranges: chars.Ranges) -> chars.Ranges:
     return chars.intersect(ranges, _uncased())
 
 
-def _as_ranges(runs: "Iterable[re.Match[str] | regex.Match[str]]") -> chars.Ranges:
+def _as_ranges(runs: Iterable[re.Match[str] | regex.Match[str]]) -> chars.Ranges:
     """In a text of all characters in order, an offset is a code point."""
     return tuple((run.start(), run.end() - 1) for run in runs)
 

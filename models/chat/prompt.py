@@ -26,7 +26,7 @@ class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
     template_options: dict[str, Any] = {}
     cache_salt: str = ""
 
-    def with_instruction(self, instruction: str) -> "ChatPrompt":
+    def with_instruction(self, instruction: str) -> ChatPrompt:
         return msgspec.structs.replace(self, instructions=(*self.instructions, instruction))
 
     def conversation(self) -> list[Message]:

@@ -57,7 +57,7 @@ def _render(tokenizer: Any, messages: list[Message], **options: Any) -> str:
     """Return nothing if the template refuses."""
     try:
         return str(tokenizer.apply_chat_template(messages, tokenize=False, **options))
-    except (TemplateError, TypeError, ValueError):
+    except TemplateError, TypeError, ValueError:
         return ""
 
 

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from castwell.grammars.decoding.compiled import Compiled
 from castwell.models.chat.prompt import TokenizedPrompt
 from castwell.models.engine.allowance import Allowance
 from castwell.models.packing import Unpacker
 from castwell.models.sampling.sampler import Sampler
-
-T = TypeVar("T")
 
 
 class PreparedPrompt(NamedTuple):
@@ -35,7 +33,7 @@ class Group:
         self._made: dict[Hashable, Any] = {}
         self._awaited: set[Future[Any]] = set()
 
-    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def once[T](self, key: Hashable, make: Callable[[], T]) -> T:
         made = self._made  # `close` may replace it
         if key not in made:
             made[key] = make()

@@ -3,14 +3,11 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from typing import TypeVar
 
 from castwell.grammars.constraint import TooComplexError
 from castwell.models.engine.fairness import FairShare
 from castwell.models.engine.generation import Generation
 from castwell.models.engine.time_limit import TimeLimit, TimeLimitExceeded
-
-_T = TypeVar("_T")
 
 # For one sequence in one step. Its last step validates the whole text, hence the second term.
 _SECONDS_PER_SEQUENCE = 0.75
@@ -34,7 +31,7 @@ class HostTime:
     def has_time_left(self, tenant: int, min_seconds: float = 0) -> bool:
         return self._spent[tenant] <= max(_SECONDS_PER_TENANT, min_seconds)
 
-    def run(self, generation: Generation, work: Callable[[], _T]) -> _T:
+    def run[T](self, generation: Generation, work: Callable[[], T]) -> T:
         """Charge the work's time to its request. It may be interrupted at any statement."""
         written = len(generation.guide.output.text)
         max_seconds = _SECONDS_PER_SEQUENCE + _SECONDS_PER_BYTE_WRITTEN * written

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from queue import SimpleQueue
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from castwell.grammars import limits
 from castwell.grammars.compile.cache import Entry, GrammarCache
@@ -37,8 +37,6 @@ from castwell.models.protocol import (
     Submit,
 )
 from castwell.models.sampling.sampler import BAN, Sampler
-
-T = TypeVar("T")
 
 _GREEDY = Sampling(temperature=0)
 
@@ -103,7 +101,7 @@ class Preprocessor:
             if not task.group.is_closed:
                 self._send([Failed.of(task.id, error)])
 
-    def _then(self, task: _Task, future: Future[T], action: Callable[[T], None]) -> None:
+    def _then[T](self, task: _Task, future: Future[T], action: Callable[[T], None]) -> None:
         """Go on with the future's result, on the tenant's thread."""
         if future.done():
             action(future.result())

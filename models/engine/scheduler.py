@@ -3,14 +3,12 @@
 import math
 from collections import Counter, deque
 from collections.abc import Set
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from castwell.models.engine.kv_cache import PagePool, Prefix
 from castwell.models.engine.sequence import Sequence
 
 _WORTH_WAITING_FOR = 32  # tokens of a prefix that another sequence is computing
-
-S = TypeVar("S", bound=Sequence)
 
 
 class PageCopy(NamedTuple):
@@ -18,7 +16,7 @@ class PageCopy(NamedTuple):
     target: int
 
 
-class Scheduler(Generic[S]):
+class Scheduler[S: Sequence]:
     def __init__(
         self,
         pool: PagePool,

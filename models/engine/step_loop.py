@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from castwell.grammars.engines import MAX_DRAFT_TOKENS
 from castwell.models.engine.fairness import FairShare
@@ -17,8 +17,6 @@ from castwell.models.protocol import Event, Failed, Load
 from castwell.models.runners.protocol import MAX_DRAFT_ROWS, Chunk, Runner
 from castwell.models.sampling.device import DeviceSampler, DeviceSamples, SamplingTask
 from castwell.models.sampling.drafter import Draft, Drafter
-
-_T = TypeVar("_T")
 
 _MIN_TIME_SLICE = 0.05
 _DRAFT_TO_PREFILL = 4  # how many times the work of a pass's prompt chunks its drafts may be
@@ -227,7 +225,7 @@ class StepLoop:
         self._events += generation.events()
         return was_rolled_back
 
-    def _isolated(self, generation: Generation, work: Callable[[], _T]) -> _T | None:
+    def _isolated[T](self, generation: Generation, work: Callable[[], T]) -> T | None:
         """Whatever goes wrong in the work ends its request and no other, and gives None.
 
         The work may be interrupted, so it must not change the scheduler.

@@ -3,9 +3,6 @@
 import signal
 import time
 from collections.abc import Callable
-from typing import TypeVar
-
-_T = TypeVar("_T")
 
 _MIN_TIMER_SECONDS = 0.01
 
@@ -21,7 +18,7 @@ class TimeLimit:
         self._deadline: float | None = None
         signal.signal(signal.SIGVTALRM, self._on_timer)
 
-    def call(self, seconds: float, function: Callable[[], _T]) -> _T:
+    def call[T](self, seconds: float, function: Callable[[], T]) -> T:
         """The function may be stopped at any statement, so it must change nothing shared."""
         try:
             self._deadline = time.thread_time() + seconds

@@ -11,7 +11,7 @@ class WeightFormat(Enum):
     INT8 = auto()  # torchao's: `qdata`, and a `scale` for each output
 
     @classmethod
-    def of(cls, weight: torch.Tensor) -> "WeightFormat":
+    def of(cls, weight: torch.Tensor) -> WeightFormat:
         if hasattr(weight, "qdata"):
             return cls.INT8
         return cls.FLOAT
@@ -25,7 +25,7 @@ class Linear(NamedTuple):
     biases: list[torch.Tensor]  # the same, or empty
 
     @classmethod
-    def of(cls, *projections: torch.nn.Linear) -> "Linear":
+    def of(cls, *projections: torch.nn.Linear) -> Linear:
         weights: list[torch.Tensor] = [projection.weight for projection in projections]
         biases: list[torch.Tensor] = [each.bias for each in projections if each.bias is not None]
         return cls(WeightFormat.of(weights[0]), weights, biases)

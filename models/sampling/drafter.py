@@ -29,7 +29,7 @@ class Draft(NamedTuple):
     proposals: list[list[Proposal]]
 
     @classmethod
-    def of_known_tokens(cls, tokens: list[int], cursor: Cursor) -> "Draft":
+    def of_known_tokens(cls, tokens: list[int], cursor: Cursor) -> Draft:
         """Return a draft whose tokens do not move the cursor: none at all, or free text."""
         positions = len(tokens) + 1
         return cls(tokens, [cursor] * positions, [[]] * positions)

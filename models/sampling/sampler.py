@@ -66,7 +66,7 @@ class Sampler:
             return secrets.randbits(63)
         return self._asked.seed ^ sample
 
-    def for_sample(self, sample: int) -> "Sampler":
+    def for_sample(self, sample: int) -> Sampler:
         """Return a sampler that shares this one's tables, and has a seed of its own."""
         sampler = copy.copy(self)
         sampler.seed = self._seed_for(sample)

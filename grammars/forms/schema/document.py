@@ -1,7 +1,5 @@
 """A caller's schema, read and validated: its subschemas, and what its references point to."""
 
-from __future__ import annotations
-
 import json
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +46,7 @@ class Document:
         self._targets: dict[tuple[int, str], Schema | bool] = {}
         try:
             self._find_subschemas()
-        except (AttributeError, TypeError, ValueError):
+        except AttributeError, TypeError, ValueError:
             self._validate()  # the schema is malformed, which the validator describes best
             raise
 

@@ -4,8 +4,6 @@ A frame lists every variant that its container may still turn out to be. All of 
 values begin and end, so one stack serves however ambiguous the schema is.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 
 from castwell.grammars.forms.schema.graph import ArrayVariant, ContainerVariant, Graph, Variant

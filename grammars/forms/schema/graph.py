@@ -8,8 +8,6 @@ Such a variant holds no state. Its methods get the `count` of values so far and 
 number that sums up all else that matters about them.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Container
 from dataclasses import KW_ONLY, dataclass, field

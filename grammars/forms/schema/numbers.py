@@ -1,7 +1,5 @@
 """Sets of numbers, and a reader that refuses a digit once no number of the set begins that way."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator

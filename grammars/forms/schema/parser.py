@@ -1,7 +1,5 @@
 """Parses JSON a byte at a time, and refuses a byte that the schema's graph has no way for."""
 
-from __future__ import annotations
-
 import json
 from enum import Enum, auto
 from typing import Any, Self

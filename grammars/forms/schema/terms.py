@@ -1,7 +1,5 @@
 """Conditions on a value, written as references to a document's subschemas."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 

@@ -4,18 +4,15 @@ The values inside an array or an object stay as `Terms`, to be rewritten when ne
 recursion finite.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from castwell.grammars.forms.schema.numbers import Numbers, common_multiple, exact
 from castwell.grammars.forms.schema.strings import Strings, may_match, surely_matches
 from castwell.grammars.forms.schema.terms import ANY, NEVER, Terms, conjoin, is_never
 
 Scalar = None | bool | int | float | str
-_Bound = TypeVar("_Bound", int, Fraction)
 
 
 def identity(value: object) -> object:
@@ -217,7 +214,7 @@ def _intersect_objects(left: Objects, right: Objects) -> Objects | None:
     return both
 
 
-def _lower(left: _Bound | None, right: _Bound | None) -> _Bound | None:
+def _lower[Bound: (int, Fraction)](left: Bound | None, right: Bound | None) -> Bound | None:
     if left is None:
         return right
     if right is None:
@@ -225,5 +222,5 @@ def _lower(left: _Bound | None, right: _Bound | None) -> _Bound | None:
     return min(left, right)
 
 
-def _are_crossed(minimum: _Bound | None, maximum: _Bound | None) -> bool:
+def _are_crossed[Bound: (int, Fraction)](minimum: Bound | None, maximum: Bound | None) -> bool:
     return minimum is not None and maximum is not None and minimum > maximum

@@ -5,8 +5,6 @@ other character nothing is left of it. Rules are written out once for each guard
 guards that allow the same texts should be equal. Each demand is therefore a minimal DFA.
 """
 
-from __future__ import annotations
-
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 from weakref import WeakValueDictionary

@@ -49,7 +49,7 @@ class FloatWeights(NamedTuple):
         return weight.to(float_type).view(torch.int32)
 
     @staticmethod
-    def from_words(words: Array, float_type: torch.dtype) -> "FloatWeights":
+    def from_words(words: Array, float_type: torch.dtype) -> FloatWeights:
         """Take those words back, once they have been laid out in panels."""
         return FloatWeights(words.view(NUMPY_TYPES[float_type]))
 
@@ -87,7 +87,7 @@ class Int8Weights(NamedTuple):
         return torch.cat([words, scales], dim=1)
 
     @staticmethod
-    def from_words(words: Array, float_type: torch.dtype) -> "Int8Weights":
+    def from_words(words: Array, float_type: torch.dtype) -> Int8Weights:
         return Int8Weights(words.view(np.uint8), words.view(np.float32))
 
     @method

@@ -1,7 +1,7 @@
 """Lets kernels call functions that emit LLVM code, and gives numba a type for a vector register."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -12,8 +12,8 @@ from numba.extending import lower_builtin, models, register_model
 from castwell.models.runners.cpu.features import LANES
 
 # llvmlite has no type hints.
-Builder: TypeAlias = Any
-Value: TypeAlias = Any
+type Builder = Any
+type Value = Any
 Emit = Callable[..., Value]
 
 INT8 = ir.IntType(8)

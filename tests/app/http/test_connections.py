@@ -18,7 +18,7 @@ async def refuse(scope, receive, send):
 
 
 @pytest.mark.parametrize(
-    "sent", [b"", b"GET / HT", b"POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\n"]
+    "sent", [b"", b"GET / HT", b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"]
 )
 async def test_a_connection_that_brings_no_whole_request_is_closed(sent):
     config = uvicorn.Config(

@@ -107,7 +107,7 @@ def test_tokenizers_with_spare_rows_two_end_tokens_and_no_template(
     requests = [(prompt, each, Sampling(seed=seed), 20) for seed in range(4) for each in compiled]
     step_loop = step_loop_with(loaded.runner, loaded.ready.cache_pages, vocabulary, requests)
     texts = texts_from(step_loop)
-    assert all(map(re.fullmatch, patterns * 4, texts))
+    assert all(map(re.fullmatch, patterns * 4, texts, strict=True))
 
 
 def test_the_space_before_a_sentencepiece_answer_is_not_part_of_it():

@@ -1,3 +1,4 @@
+import math
 import os
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 import torch
 from huggingface_hub import hf_hub_download
 
+from castwell.grammars.decoding import matcher
 from castwell.grammars.vocabulary import Vocabulary
 from tests.support import MODEL, running_server
 
@@ -12,6 +14,12 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
 
 from tests.models.synthetic import compiler_for
+
+
+@pytest.fixture(autouse=True)
+def keep_slow_engines(monkeypatch):
+    """Whether a test gets a mask must not depend on how fast the machine is."""
+    monkeypatch.setattr(matcher, "_SLOW_SECONDS", math.inf)
 
 
 @pytest.fixture(scope="session")

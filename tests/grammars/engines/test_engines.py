@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from castwell.grammars.constraint import Constraint, EngineUnavailableError, UnsatisfiableError
+from castwell.grammars.decoding import matcher
 from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.engines import CAPABILITIES
 from castwell.grammars.vocabulary import Segmenter
@@ -89,6 +90,20 @@ def test_a_nearly_full_string_masks_the_words_that_overflow_it(
             assert mask[token], data
     words = [data for token, data in enumerate(vocabulary.tokens) if mask[token] and data.isalpha()]
     assert max(map(len, words), default=0) == characters_left
+
+
+def test_a_slow_engine_is_dropped_and_the_cursor_goes_on(
+    compile_constraint, vocabulary, monkeypatch
+):
+    monkeypatch.setattr(matcher, "_SLOW_SECONDS", -1)
+    guide = Guide(compile_constraint(Constraint("regex", "ab")), vocabulary, 10)
+    (a,) = vocabulary.encode(b"a")
+    (b,) = vocabulary.encode(b"b")
+    assert guide.masks.compute_mask()[a]
+    assert guide.offer(a)
+    assert guide.masks.compute_mask() is None
+    assert not guide.offer(a)
+    assert guide.offer(b)
 
 
 def test_the_manual_shows_the_table():

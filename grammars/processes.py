@@ -7,6 +7,8 @@ import subprocess
 import sys
 import threading
 import time
+from multiprocessing.connection import Connection
+from typing import Any
 
 _ORPHAN_POLL_SECONDS = 0.5
 
@@ -41,6 +43,14 @@ def connect_to_parent() -> socket.socket:
     connection = socket.socket(fileno=descriptor)
     connection.set_inheritable(False)
     return connection
+
+
+def receive(parent: Connection) -> Any:
+    """Raise EOFError once the parent has left, even if that was in the middle of a message."""
+    try:
+        return parent.recv()
+    except OSError as error:
+        raise EOFError from error
 
 
 def end_with(parent_pid: int) -> None:

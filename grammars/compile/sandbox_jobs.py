@@ -16,6 +16,7 @@ from castwell.grammars import limits
 from castwell.grammars.compile.compiler import Compiler, EngineOrReason
 from castwell.grammars.constraint import ConstraintError, TooComplexError
 from castwell.grammars.engines import EngineName, load_engine
+from castwell.grammars.processes import receive
 from castwell.grammars.vocabulary import Vocabulary
 
 _MAX_LEFTOVER_BYTES = limits.COMPILE_MEMORY_BYTES // 4  # from earlier jobs
@@ -56,7 +57,7 @@ class JobRunner:
 
     def serve(self) -> None:
         while True:
-            job: Job[object] = self._parent.recv()
+            job: Job[object] = receive(self._parent)
             signal.setitimer(signal.ITIMER_PROF, job.seconds)
             # Linux keeps a priority for each thread, and one that was lowered cannot be raised.
             thread = threading.Thread(target=self._run, args=[job], name="job")

@@ -16,7 +16,7 @@ from castwell.grammars import limits
 from castwell.grammars.compile.compiler import EngineOrReason
 from castwell.grammars.compile.sandbox_jobs import JobRunner
 from castwell.grammars.engines import EngineName, load_engine
-from castwell.grammars.processes import connect_to_parent, end_with
+from castwell.grammars.processes import connect_to_parent, end_with, receive
 from castwell.grammars.vocabulary import Vocabulary
 
 _FRAMES_PER_NESTING = 25  # Python frames allowed for each step into a constraint
@@ -58,11 +58,11 @@ def main() -> None:
     # The other threads only sleep, and hold no lock that a child could need.
     warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
 
-    vocabulary: Vocabulary = parent.recv()
+    vocabulary: Vocabulary = receive(parent)
     vocabulary.warm()
     engines: dict[EngineName, EngineOrReason] = {}
     while True:
-        command, argument = parent.recv()
+        command, argument = receive(parent)
         match command:
             case "fork":  # the argument has the engines that the child must not load
                 parent.send(_fork(parent, vocabulary, engines | argument))

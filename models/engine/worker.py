@@ -59,10 +59,16 @@ class _Parent:
 
     def frames(self, kind: Any) -> Iterator[Any]:
         decoder = msgspec.msgpack.Decoder(kind)
-        with suppress(ConnectionError):
-            while header := self._stream.read(FRAME_LENGTH.size):
-                (length,) = FRAME_LENGTH.unpack(header)
-                yield decoder.decode(self._stream.read(length))
+        with suppress(EOFError, ConnectionError):
+            while True:
+                (length,) = FRAME_LENGTH.unpack(self._read_exactly(FRAME_LENGTH.size))
+                yield decoder.decode(self._read_exactly(length))
+
+    def _read_exactly(self, size: int) -> bytes:
+        data = self._stream.read(size)
+        if len(data) < size:  # a parent that is killed may leave part of a frame
+            raise EOFError
+        return data
 
 
 def main() -> None:

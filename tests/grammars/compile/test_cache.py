@@ -1,6 +1,7 @@
 """The grammar cache, with real sandbox processes."""
 
 import json
+import struct
 import time
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ import pytest
 
 from castwell.grammars.compile.cache import GrammarCache
 from castwell.grammars.constraint import Constraint, SandboxKilledError, TooComplexError
+from castwell.grammars.processes import spawn
 from tests.support import stalling_grammar, wait_until
 
 
@@ -75,6 +77,17 @@ def test_a_job_whose_process_is_killed_from_outside_runs_again(cache, victims, l
     for process in victims():
         process.kill()
     assert compiling.result().compiled.min_tokens > 1000
+
+
+@pytest.mark.parametrize(
+    "sent", [b"", b"\0\0", struct.pack("!i", 1000) + b"part"], ids=["none", "length", "body"]
+)
+def test_a_fork_server_ends_quietly_when_its_parent_leaves_in_mid_message(sent, capfd):
+    process, connection = spawn("castwell.grammars.compile.sandbox_main")
+    with connection:
+        connection.sendall(sent)
+    assert process.wait() == 0
+    assert capfd.readouterr().err == ""
 
 
 def test_a_second_kill_is_not_blamed_on_the_constraint(cache):

@@ -1,5 +1,6 @@
 """What a group's requests share, and how tenants share the step loop."""
 
+import socket
 import subprocess
 import sys
 import time
@@ -10,7 +11,7 @@ import pytest
 from castwell.grammars.constraint import Constraint
 from castwell.grammars.vocabulary import Vocabulary
 from castwell.models.chat.prompt import ChatPrompt, TextPrompt
-from castwell.models.engine import host_time
+from castwell.models.engine import host_time, worker
 from castwell.models.engine.allowance import Allowance
 from castwell.models.engine.fairness import FairShare
 from castwell.models.engine.kv_cache import PagePool
@@ -19,7 +20,7 @@ from castwell.models.engine.sequence import Sequence
 from castwell.models.engine.time_limit import TimeLimit, TimeLimitExceeded
 from castwell.models.errors import RequestError
 from castwell.models.packing import Packer, Unpacker
-from castwell.models.protocol import Failed, Generate, Sampling, Submit
+from castwell.models.protocol import Close, Command, Failed, Generate, Sampling, Submit, frame
 from castwell.models.runners.portable import PortableRunner
 from castwell.models.sampling.noise import compile_noise
 from tests.models.synthetic import byte_level_tokenizer, compiler_for, step_loop_with, texts_from
@@ -175,3 +176,13 @@ def test_a_worker_that_loses_a_thread_ends():
         [sys.executable, "-c", code], capture_output=True, text=True, check=False
     )
     assert (result.returncode, "a thread of the worker failed" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 2, 6])
+def test_a_worker_drops_a_frame_that_its_parent_did_not_finish(kept_bytes):
+    message = Close("group", ["request"])
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.sendall(frame(message) + frame(message)[:kept_bytes])
+        ours.close()
+        assert list(worker._Parent(theirs).frames(Command)) == [message]

@@ -110,16 +110,15 @@ class GraphBuilder:
     def _object(self, node: int, objects: Objects) -> ObjectVariant:
         key_alternatives = self._rewriter.rewrite(objects.key_terms)
         names = list(dict.fromkeys((*objects.order, *objects.named)))
+        is_open = self._extra_keys or objects.is_open or not objects.has_key_list
+        if not is_open:
+            foreign = objects.borrowed.difference(objects.order)
+            objects = replace(objects, named=objects.named | dict.fromkeys(foreign, NEVER))
         named = [self._named_member(objects, name) for name in names]
         required = [index for index, name in enumerate(names) if name in objects.required]
 
         usable = [member for member in named if self.terms[member.node] != NEVER]
-        allows_any_key = (
-            self._extra_keys
-            or objects.is_open
-            or not objects.has_key_list
-            or objects.min_size > len(usable)
-        )
+        allows_any_key = is_open or objects.min_size > len(usable)
         others: list[Member] = []
         for keys, _ in key_alternatives:
             others += self._other_members(objects, keys, allows_any_key)

@@ -5,6 +5,7 @@ from typing import Self
 
 from castwell.grammars.cursor import Cursor, Field, Hint
 from castwell.grammars.forms.schema.endings import cheapest_ending
+from castwell.grammars.forms.schema.frames import Option
 from castwell.grammars.forms.schema.hints import next_hint
 from castwell.grammars.forms.schema.parser import (
     AFTER_VALUE,
@@ -90,9 +91,10 @@ class JsonCursor(ParserState, Cursor):
         where: Hashable = None
         if self.phase in (BEFORE_KEY, IN_KEY, AFTER_VALUE):
             if frame.options:
-                where = frame.options[0]
+                where = _position(frame.options[0])
         elif frame.slots:
-            where = frame.slots[0]
+            node, option = frame.slots[0]
+            where = node, option and _position(option)
         return self.phase, where, spelled_so_far, self.gap, self.indent, frame.count > 0
 
     @property
@@ -120,3 +122,9 @@ class JsonCursor(ParserState, Cursor):
                 break
             found.append(Field(frame.value_pointer(), start, end))
         return found[::-1]
+
+
+def _position(option: Option) -> Hashable:
+    """An object's furthest member stands for its progress, which has too many values to recur."""
+    variant, progress = option
+    return variant, progress.bit_length()

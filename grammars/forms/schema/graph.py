@@ -8,8 +8,7 @@ Such a variant holds no state. Its methods get the `count` of values so far and 
 number that sums up all else that matters about them.
 """
 
-from bisect import bisect_left
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple
 
@@ -143,7 +142,10 @@ class SpareMember(NamedTuple):
 
 @dataclass(eq=False)
 class ObjectVariant(_Variant):
-    """Named members come in order, then the others. Progress is the index of the next named one."""
+    """No member may come before a required one that is listed ahead of it. The others are last.
+
+    Its progress has a bit for each named member that has been written.
+    """
 
     named: list[Member]
     required: list[int]  # indexes into `named`, ascending
@@ -154,36 +156,51 @@ class ObjectVariant(_Variant):
     spares: list[SpareMember] = field(default_factory=list)
     _endings: dict[int, bytes] = field(default_factory=dict)  # by the count of required keys done
 
+    def __post_init__(self) -> None:
+        self._required_bits = sum(1 << index for index in self.required)
+
     def inner_nodes(self) -> list[int]:
         return [member.node for member in self.named + self.others]
 
     def next_members(self, graph: Graph, progress: int, count: int) -> list[tuple[Member, int]]:
-        """Return each member that may come next, with the progress after it."""
-        owed = self.required[bisect_left(self.required, progress) :]
-        can_add_optional = self.max_size is None or count + len(owed) < self.max_size
-        stop = len(self.named)
-        if owed:  # a required member cannot be passed over
-            stop = owed[0] + 1
-        possible = []
-        for index in range(progress, stop):
+        """Return each member that may come next, with the progress after it.
+
+        Those that were passed over are the least likely, and come last.
+        """
+        required_done = self._required_done(progress)
+        owed = len(self.required) - required_done
+        due = self.required[required_done] if owed else None
+        can_add_optional = self.max_size is None or count + owed < self.max_size
+        stop = len(self.named) if due is None else due + 1
+
+        later = []
+        passed_over = []
+        for index in _unset_bits(progress, stop):
             member = self.named[index]
-            can_fill = self.others or count + len(self.named) - index >= self.min_size
-            if graph.live[member.node] and can_fill and (can_add_optional or index in owed[:1]):
-                possible.append((member, index + 1))
+            if not graph.live[member.node] or not (can_add_optional or index == due):
+                continue
+            if index < progress.bit_length():
+                passed_over.append((member, progress | 1 << index))
+            else:
+                later.append((member, progress | 1 << index))
         if can_add_optional and not owed:
-            for member in self.others:
-                if graph.live[member.node]:
-                    possible.append((member, len(self.named)))
-        return possible
+            later += [(member, progress) for member in self.others if graph.live[member.node]]
+        return later + passed_over
+
+    def is_past_last_member(self, progress: int) -> bool:
+        return not self.others and progress.bit_length() == len(self.named)
+
+    def _required_done(self, progress: int) -> int:
+        return (progress & self._required_bits).bit_count()
 
     def can_close(self, progress: int, count: int) -> bool:
-        return count >= self.min_size and (not self.required or self.required[-1] < progress)
+        return count >= self.min_size and progress & self._required_bits == self._required_bits
 
     def ending(
         self, graph: Graph, progress: int, count: int, seen: Container[object]
     ) -> bytes | None:
         """Return the cheapest text after `count` members, with a comma before each further one."""
-        required_done = bisect_left(self.required, progress)
+        required_done = self._required_done(progress)
         missing = self.min_size - count - (len(self.required) - required_done)
         if missing <= 0 and required_done in self._endings:
             return self._endings[required_done]
@@ -202,9 +219,9 @@ class ObjectVariant(_Variant):
     ) -> bytes | None:
         """Add `missing` members to those owed: the cheapest optional ones, then spares."""
         costs = {}
-        for index in range(progress, len(self.named)):
+        for index in _unset_bits(progress | self._required_bits, len(self.named)):
             _, node, spelled_key = self.named[index]
-            if index not in owed and graph.live[node]:
+            if graph.live[node]:
                 costs[index] = len(spelled_key) + len(graph.shortest[node] or b"")
         optional = sorted(costs, key=costs.__getitem__)[:missing]
         named = [self.named[index] for index in sorted(owed + optional)]
@@ -216,6 +233,15 @@ class ObjectVariant(_Variant):
 
     def forget_endings(self) -> None:
         self._endings.clear()
+
+
+def _unset_bits(bits: int, stop: int) -> Iterator[int]:
+    """Yield the indexes below `stop` at which `bits` has a 0, in ascending order."""
+    unset = ~bits & ((1 << stop) - 1)
+    while unset:
+        lowest = unset & -unset
+        yield lowest.bit_length() - 1
+        unset ^= lowest
 
 
 def _closing_text(graph: Graph, members: list[Member | SpareMember]) -> bytes | None:

@@ -1,7 +1,7 @@
 """Guesses what a JSON text goes on with, from its schema and from its layout so far."""
 
 from castwell.grammars.cursor import LONGEST_HINT, NO_HINT, Hint, HintKind
-from castwell.grammars.forms.schema.graph import ScalarVariant, Variant
+from castwell.grammars.forms.schema.graph import ObjectVariant, ScalarVariant, Variant
 from castwell.grammars.forms.schema.parser import (
     AFTER_VALUE,
     BEFORE_COLON,
@@ -36,11 +36,19 @@ def next_hint(state: ParserState) -> Hint:
             return Hint("key_start", text, is_forced=len(members) == 1)
     if phase is AFTER_VALUE and not state.gap:
         frame = state.frame
-        if frame.is_object and state.next_members():
+        if frame.is_object and _expects_member(state):
             return Hint("next_member", b",", is_forced=not frame.closable_variants())
         if not frame.is_object and state.next_items():
             return Hint("next_item", b",", is_forced=not frame.closable_variants())
     return _end_of_container(state)
+
+
+def _expects_member(state: ParserState) -> bool:
+    """An object mostly closes after its last member, even if some were passed over."""
+    variant, progress = state.frame.options[0]
+    if isinstance(variant, ObjectVariant) and variant.is_past_last_member(progress):
+        return not state.frame.closable_variants()
+    return bool(state.next_members())
 
 
 def _rest_of_scalar(state: ParserState) -> Hint:

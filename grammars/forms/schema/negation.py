@@ -1,6 +1,7 @@
 """Lists the ways in which a value can be outside a set."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from castwell.grammars.forms.schema.numbers import Numbers
 from castwell.grammars.forms.schema.strings import Strings
@@ -88,8 +89,12 @@ def _object_violations(objects: Objects, within: Objects) -> Iterator[Objects | 
     for name in sorted(objects.required - within.required):
         yield lacking(name)
     for name in objects.named | within.named:
-        if not _implies(within.value(name), objects.value(name)):
-            yield having(name, negate(objects.value(name)))
+        if _implies(within.value(name), objects.value(name)):
+            continue
+        breaking = having(name, negate(objects.value(name)))
+        if name not in within.named:
+            breaking = replace(breaking, borrowed=frozenset([name]))
+        yield breaking
     can_break_rule = _NO_OTHER_KEYS not in within.rules and set(objects.rules) - set(within.rules)
     if can_break_rule or not _implies(within.key_terms, objects.key_terms):
         yield None

@@ -127,7 +127,8 @@ class Rewriter:
         # A condition only tests keys, so it has no say in which are generated or in what order.
         tests = [_without_steering(alternative) for alternative in self.rewrite(condition)]
         passing = self.algebra.intersect(current, tests, condition)
-        failing = self.algebra.subtract(current, condition)
+        tested_keys = _ordered_keys(self.rewrite(condition))
+        failing = [_owning(each, tested_keys) for each in self.algebra.subtract(current, condition)]
         passing = self._meet(passing, self.document.terms(schema.get("then", True)))
         failing = self._meet(failing, self.document.terms(schema.get("else", True)))
         united = unite(passing + failing)
@@ -168,6 +169,14 @@ def _with_keys_first(alternative: Alternative, names: set[str]) -> Alternative:
         return alternative
     order = sorted(values.order, key=lambda name: name not in names)
     return Alternative(replace(values, order=tuple(order)), checks)
+
+
+def _owning(alternative: Alternative, names: set[str]) -> Alternative:
+    """Let an object have these keys, although only another subschema lists them."""
+    values, checks = alternative
+    if not isinstance(values, Objects):
+        return alternative
+    return Alternative(replace(values, borrowed=values.borrowed - names), checks)
 
 
 def _without_steering(alternative: Alternative) -> Alternative:

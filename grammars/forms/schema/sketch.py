@@ -42,8 +42,6 @@ _SHARED_RULES: Rules = {
 }
 _GAP = optional(Call("gap"))
 _COMMA = seq(Text(","), _GAP)
-# Keeping more optional keys in order costs a parser time in the square of their number.
-_MAX_OPTIONAL_KEYS = 6
 _MAX_LITERALS = 200  # a longer list compiles slowly, and the cursor searches it by halves anyway
 
 
@@ -126,38 +124,32 @@ class _Sketcher:
         return optional(items, _GAP)
 
     def _members(self, variant: ObjectVariant) -> Expr:
-        others = [self._member(member) for member in variant.others if self._live[member.node]]
-        named = [member for member in variant.named if self._live[member.node]]
-        if len(named) - len(variant.required) <= _MAX_OPTIONAL_KEYS:
-            return self._members_in_order(variant, others)
-        any_member = self._add_rule(alt(*map(self._member, named), *others))
-        return optional(any_member, Repeat(seq(_COMMA, any_member)), _GAP)
-
-    def _members_in_order(self, variant: ObjectVariant, others: list[Expr]) -> Expr:
-        # Going backwards: `later` is what may follow a member, and `openings` what may come when
-        # none has yet.
-        later: Expr = EMPTY
-        openings = []
-        if others:
-            other = self._add_rule(alt(*others))
-            later = Repeat(seq(_COMMA, other))
-            openings = [seq(other, later)]
+        """An optional member may repeat here, as no small grammar remembers which have come."""
         required = set(variant.required)
-        for index, member in reversed(list(enumerate(variant.named))):
+        parts: list[Expr] = []
+        optional_members: list[Expr] = []  # all that are listed so far
+        for index, member in enumerate(variant.named):
             if not self._live[member.node]:
                 continue
-            pair = self._member(member)
-            if index in required:
-                openings = [seq(pair, later)]
-                later = self._add_rule(seq(seq(_COMMA, pair), later))
-            else:
-                openings = [seq(pair, later), *openings]
-                later = self._add_rule(seq(optional(_COMMA, pair), later))
-        if not openings:
-            return EMPTY
-        if required:
-            return Repeat(seq(alt(*openings), _GAP), 1, 1)
-        return optional(alt(*openings), _GAP)
+            if index not in required:
+                optional_members.append(self._member(member))
+                continue
+            if parts:
+                parts.append(_COMMA)
+            if len(optional_members) > 1:
+                optional_members = [self._add_rule(alt(*optional_members))]
+            if optional_members:
+                parts.append(Repeat(seq(optional_members[0], _COMMA)))
+            parts.append(self._member(member))
+
+        optional_members += [self._member(each) for each in variant.others if self._live[each.node]]
+        if not optional_members:
+            return seq(*parts, _GAP) if parts else EMPTY
+        any_optional = self._add_rule(alt(*optional_members))
+        more = Repeat(seq(_COMMA, any_optional))
+        if parts:
+            return seq(*parts, more, _GAP)
+        return optional(any_optional, more, _GAP)
 
     def _member(self, member: Member) -> Expr:
         return seq(self._scalar(member.key_reader), Text(":"), _GAP, self._node(member.node))

@@ -96,6 +96,8 @@ class Objects:
     order: tuple[str, ...] = ()  # of the keys under `properties`
     has_key_list: bool = False  # whether the schema seems to list all the keys that it wants
     is_open: bool = False  # whether it says in so many words that others may come
+    # Keys that it has only to break another subschema's rule for them, as `oneOf` can demand.
+    borrowed: frozenset[str] = frozenset()
 
     def value(self, name: str) -> Terms:
         if name in self.named:
@@ -208,6 +210,7 @@ def _intersect_objects(left: Objects, right: Objects) -> Objects | None:
         order=tuple(dict.fromkeys(left.order + right.order)),
         has_key_list=left.has_key_list or right.has_key_list,
         is_open=left.is_open or right.is_open,
+        borrowed=left.borrowed | right.borrowed,
     )
     if any(is_never(both.named[name]) for name in both.required):
         return None

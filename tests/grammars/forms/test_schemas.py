@@ -88,6 +88,46 @@ def test_documents(schema, allowed, refused):
     assert [text for text in allowed + refused if accepts(form, text)] == allowed
 
 
+@pytest.mark.parametrize(
+    ("required", "allowed", "refused"),
+    [
+        ("", ["cab", "ba", "cb"], ["aba", "cc"]),
+        ("b", ["ba", "bca", "abc"], ["cb", "acb", "a"]),
+        ("ac", ["acb", "abc"], ["bac", "ca"]),
+    ],
+)
+def test_a_key_that_was_passed_over_may_come_later(required, allowed, refused):
+    form = form_of({"properties": dict.fromkeys("abc", INTEGER), "required": list(required)})
+
+    def has_order(keys):
+        return accepts(form, "{" + ",".join(f'"{key}":1' for key in keys) + "}")
+
+    assert list(filter(has_order, allowed + refused)) == allowed
+
+
+def tagged(tag, **properties):
+    """As pydantic writes a model whose tag has a default."""
+    return record(**properties) | {"properties": {"kind": {"const": tag}, **properties}}
+
+
+def test_a_branch_of_a_union_takes_no_key_that_only_another_lists():
+    union = {"oneOf": [tagged("cat", lives=INTEGER), tagged("dog", trick=STRING)]}
+    own = ['{"kind":"cat","lives":9}', '{"lives":9}', '{"trick":"sit","kind":"dog"}']
+    mixed = ['{"kind":"cat","lives":9,"trick":1}', '{"trick":"sit","lives":"9"}']
+    assert [text for text in own + mixed if accepts(form_of(union), text)] == own
+    assert all(accepts(form_of(union, extra_keys=True), text) for text in own + mixed)
+
+    lives = {"properties": {"lives": INTEGER}}
+    nested = {"oneOf": [tagged("cat", pet=lives), tagged("dog", pet=record(trick=STRING))]}
+    assert accepts(form_of(nested), '{"kind":"dog","pet":{"trick":"sit"}}')
+    assert not accepts(form_of(nested), '{"pet":{"trick":"sit","lives":"9"}}')
+
+
+def test_a_key_that_a_condition_tests_may_also_fail_it():
+    condition = {"if": {"properties": {"b": {"const": 1}}}, "then": {"required": ["a"]}}
+    assert accepts(form_of({"properties": {"a": INTEGER}, **condition}), '{"b":2}')
+
+
 def test_extra_keys_opens_an_object_that_is_silent_on_them():
     text = '{"a":1,"b":2}'
     silent = record(a=INTEGER)

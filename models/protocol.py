@@ -74,6 +74,7 @@ class Budget(msgspec.Struct, frozen=True):
     max_tokens: int | None = None  # None for the rest of the context
     on_length: OnLength = "error"  # if the budget ends before the constraint does
     on_short_context: Literal["error", "shrink"] = "error"  # if `max_tokens` does not fit
+    spent: int = 0  # of `max_tokens`, on earlier parts of the answer
 
 
 class Prefill(msgspec.Struct, frozen=True):
@@ -105,11 +106,12 @@ class Generate(msgspec.Struct, frozen=True):
 
 
 class Score(msgspec.Struct, frozen=True):
-    """Tell how likely the model is to write a text and end. The reply is Done, with scores."""
+    """Tell how likely the model is to write a text. The reply is Done, with scores."""
 
     prompt: Prompt
     text: str
     prefill: Prefill = Prefill()
+    ends: bool = False  # whether it must then end its answer
 
 
 class FindReasoning(msgspec.Struct, frozen=True):

@@ -1,5 +1,6 @@
 """The fields that every body which generates has, and the core's request that they make."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -22,13 +23,29 @@ _Biases = Annotated[dict[_TokenId, _Bias], limits.items(limits.BIASED_TOKENS)]
 _BadWords = Annotated[list[Word], limits.items(limits.BAD_WORDS)]
 
 
+def _or_default(given: bool | None, default: bool) -> bool:
+    return default if given is None else given
+
+
+class ScoringFields(Body):
+    score: bool | None = Field(
+        None, description="Score whole choices, rather than decode. The default for up to 16."
+    )
+    calibrate: bool = Field(
+        True, description="Score choices as plain words, less their scores for a blank input."
+    )
+
+    def with_scoring(self, request: Request) -> Request:
+        return replace(request, score=self.score, calibrate=self.calibrate)
+
+
 class KeyPolicy(Body):
     extra_keys: bool | None = Field(
         None, description="Allow keys that an object's `properties` do not list."
     )
 
     def allows_extra_keys(self, settings: Settings) -> bool:
-        return settings.extra_keys if self.extra_keys is None else self.extra_keys
+        return _or_default(self.extra_keys, settings.extra_keys)
 
 
 class GenerationFields(KeyPolicy):
@@ -70,21 +87,16 @@ class GenerationFields(KeyPolicy):
         )
 
     def common_request(
-        self,
-        prompts: list[Prompt],
-        field: ConstraintField | None,
-        settings: Settings,
-        describes_by_default: bool,
+        self, prompts: list[Prompt], field: ConstraintField | None, settings: Settings
     ) -> Request:
         constraint = None
         if field:
             constraint = field.constraint(self.allows_extra_keys(settings))
-        choices = self.describe_schema, settings.describe_schema, describes_by_default
         return Request(
             prompts=prompts,
             constraint=constraint,
             constraint_param=field.param if field else None,
-            describe_schema=next(choice for choice in choices if choice is not None),
+            describe_schema=_or_default(self.describe_schema, settings.describe_schema),
             sampling=self._sampling(),
             budget=Budget(self.max_tokens, self.on_length or settings.on_length),
             max_reasoning_tokens=self.max_reasoning_tokens,

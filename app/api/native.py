@@ -8,9 +8,9 @@ from pydantic import Field, model_validator
 
 from castwell.app.api import limits
 from castwell.app.api.constraints import Choices, ConstraintField, Schema, only_one
-from castwell.app.api.fields import GenerationFields, KeyPolicy
+from castwell.app.api.fields import GenerationFields, KeyPolicy, ScoringFields
 from castwell.app.api.messages import Messages
-from castwell.app.core.requests import Request, ScoreChoices
+from castwell.app.core.requests import Request
 from castwell.app.core.settings import Settings
 from castwell.grammars.bundled import BundledName
 from castwell.grammars.constraint import Syntax
@@ -41,7 +41,7 @@ class PromptFields(GenerationFields):
             prompt = self.text_prompt(self.prompt or "")
         else:
             prompt = self.chat_prompt(self.messages or [], self.prompt)
-        return self.common_request([prompt], field, settings, describes_by_default=True)
+        return self.common_request([prompt], field, settings)
 
 
 class JsonFields(PromptFields):
@@ -97,15 +97,12 @@ class GrammarRequest(GrammarFields, GenerateBody):
         return self.request_under(only_one(*self.grammar_fields()), settings)
 
 
-class ChoiceRequest(GenerateBody):
+class ChoiceRequest(ScoringFields, GenerateBody):
     choices: Choices
-    score: bool = Field(False, description="Score whole choices, and give the probability of each.")
 
     def to_request(self, settings: Settings) -> Request:
         request = self.request_under(ConstraintField("choices", "choice", self.choices), settings)
-        if self.score:
-            return replace(request, method=ScoreChoices(self.choices))
-        return request
+        return self.with_scoring(request)
 
 
 class CheckRequest(GrammarFields):

@@ -126,7 +126,7 @@ _WORKER = _DEFAULTS.worker
 )
 @setting(
     "--describe-schema/--no-describe-schema",
-    "The default for `describe_schema` on all routes.",
+    "The default for `describe_schema`.",
     default=_DEFAULTS.describe_schema,
 )
 @setting(

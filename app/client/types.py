@@ -17,6 +17,7 @@ class Options(TypedDict, total=False):
     name: str  # of a bundled grammar
     choices: Sequence[str]
     score: bool
+    calibrate: bool
     raw: bool
     max_tokens: int
     temperature: float | None

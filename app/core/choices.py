@@ -1,66 +1,93 @@
 """Scores whole choices. Decoding token by token favours those that share a likely first token."""
 
-import asyncio
-import math
+import json
 import random
 
 from msgspec.structs import replace
 
+from castwell.app.core import labels
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.events import Events
+from castwell.app.core.requests import Request
+from castwell.app.core.scoring import Context, Priors, Scorer, Scores, softmax
 from castwell.app.core.writer import AnswerWriter
-from castwell.models.protocol import Delta, Done, Prefill, Sampling, Score
+from castwell.models.chat.prompt import ChatPrompt
+from castwell.models.protocol import Delta, Sampling
 
-_MAX_CHOICES = 100
+_MAX_CHOICES = 1000
+
+
+def choices_to_score(request: Request) -> list[str] | None:
+    """Return None if the answer is to be decoded. A few choices are scored without being asked."""
+    constraint = request.constraint
+    if request.score is False or constraint is None or constraint.kind != "choice":
+        return None
+    choices = list(dict.fromkeys(json.loads(constraint.source)))
+    sampling = request.sampling
+    is_plain = sampling == Sampling(temperature=sampling.temperature, seed=sampling.seed)
+    if request.score is None:
+        is_chat = isinstance(request.prompts[0], ChatPrompt)
+        needs_tokens = request.stop or request.report.logprobs is not None
+        can_score = is_plain and is_chat and not needs_tokens
+        return choices if can_score and labels.are_few(choices) else None
+
+    if len(choices) > _MAX_CHOICES:
+        message = f"`score` takes at most {_MAX_CHOICES:,} choices"
+        raise ServiceError("invalid_request", message, request.constraint_param)
+    if not is_plain:
+        message = "of the sampling fields, `score` takes only `temperature` and `seed`"
+        raise ServiceError("invalid_request", message, "score")
+    return choices
 
 
 class ChoiceScorer:
-    def __init__(self, choices: list[str], sampling: Sampling) -> None:
-        self.choices = list(dict.fromkeys(choices))
-        self._sampling = sampling
-        if len(self.choices) > _MAX_CHOICES:
-            message = f"`score` takes at most {_MAX_CHOICES} choices"
-            raise ServiceError("invalid_request", message, "choices")
-        if sampling != Sampling(temperature=sampling.temperature, seed=sampling.seed):
-            message = "of the sampling fields, `score` takes only `temperature` and `seed`"
-            raise ServiceError("invalid_request", message, "score")
+    def __init__(self, choices: list[str], priors: Priors) -> None:
+        self._choices = choices
+        self._priors = priors
 
     async def answer(self, writer: AnswerWriter) -> Events:
-        constraint = writer.request.constraint
-        engine = (await writer.check_constraint(constraint)).engine if constraint else None
+        request = writer.request
+        engine = None
+        if request.constraint:
+            engine = (await writer.check_constraint(request.constraint)).engine
         async for thought in writer.reason():
             yield thought
 
-        results = await self._score_all(writer)
-        logprobs = [sum(score.logprob for score in result.scores) for result in results]
-        weights = [math.exp(logprob - max(logprobs)) for logprob in logprobs]
-        chosen = self._pick(weights)
-        yield Delta(results[0].id, chosen)
+        scores = await self._score(writer)
+        index = _pick(scores.logprobs, request.sampling, writer.sample)
+        tokens = sum(scores.token_counts) if request.score else scores.token_counts[index]
+        if not request.score and writer.tokens_left is not None and tokens > writer.tokens_left:
+            async for delta in writer.write_text():  # which knows what to do with a short budget
+                yield delta
+            yield writer.finish(writer.latest)
+            return
 
-        scored_tokens = sum(result.usage.completion_tokens for result in results)
-        usage = replace(results[0].usage, completion_tokens=scored_tokens)
-        answer = writer.finish(replace(results[0], text=chosen, engine=engine, usage=usage))
-        answer.probabilities = {
-            choice: round(weight / sum(weights), 6)
-            for choice, weight in zip(self.choices, weights, strict=True)
-        }
+        chosen = self._choices[index]
+        yield Delta(scores.first.id, chosen)
+        writer.count(scores.first.usage, written=tokens)
+        done = replace(scores.first, text=chosen, finish_reason="stop", engine=engine, scores=[])
+        answer = writer.finish(done)
+        shares = [round(share, 6) for share in softmax(scores.logprobs)]
+        answer.probabilities = dict(zip(self._choices, shares, strict=True))
         yield answer
 
-    async def _score_all(self, writer: AnswerWriter) -> list[Done]:
-        places = asyncio.Semaphore(writer.group.places)
+    async def _score(self, writer: AnswerWriter) -> Scores:
+        prompt = writer.prompt
+        scorer = Scorer(writer.group, self._priors, writer.request.constraint_param)
+        if not (writer.request.calibrate and isinstance(prompt, ChatPrompt)):
+            return await scorer.score(Context(prompt, writer.prefill), self._choices, ends=True)
+        # The choices are not listed, as a small model then takes the first.
+        lead_in = labels.lead_in(self._choices)
+        context = Context(prompt, writer.prefill + lead_in)
+        blank = Context(labels.without_input(prompt), writer.empty_thought + lead_in)
+        texts = labels.in_plain_words(self._choices)
+        return await scorer.calibrated(context, blank, texts, labels.PRIOR_WEIGHT)
 
-        async def score(choice: str) -> Done:
-            request = Score(writer.prompt, choice, Prefill(writer.prefill))
-            async with places:
-                return await writer.group.ask(request, Done, writer.request.constraint_param)
 
-        first = await score(self.choices[0])  # leaves the prompt in the cache for the others
-        others = await asyncio.gather(*map(score, self.choices[1:]))
-        return [first, *others]
-
-    def _pick(self, weights: list[float]) -> str:
-        temperature = self._sampling.temperature
-        if not temperature:
-            return self.choices[weights.index(max(weights))]
-        tempered = [weight ** (1 / temperature) for weight in weights]
-        return random.Random(self._sampling.seed).choices(self.choices, tempered)[0]  # noqa: S311
+def _pick(logprobs: list[float], sampling: Sampling, sample: int) -> int:
+    best = max(logprobs)
+    if not sampling.temperature:
+        return logprobs.index(best)
+    weights = softmax([(logprob - best) / sampling.temperature for logprob in logprobs])
+    seed = None if sampling.seed is None else sampling.seed ^ sample
+    return random.Random(seed).choices(range(len(weights)), weights)[0]  # noqa: S311

@@ -34,6 +34,7 @@ class Answer:
     reasoning_tokens: int = 0
     calls: list[ToolCall] = field(default_factory=list)
     probabilities: dict[str, float] | None = None  # by choice, if they were scored
+    decisions: list[list[float]] = field(default_factory=list)  # by question and option
 
 
 Event = ReasoningDelta | Delta | ToolCall | ArgumentsDelta | Answer

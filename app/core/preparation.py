@@ -4,17 +4,29 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import msgspec
-
-from castwell.app.core.choices import ChoiceScorer
+from castwell.app.core.choices import ChoiceScorer, choices_to_score
+from castwell.app.core.decisions import decide
 from castwell.app.core.events import Events
-from castwell.app.core.requests import CallTools, Request, ScoreChoices, Validate
-from castwell.app.core.tool_prompts import show_tools
-from castwell.app.core.tools import ToolCaller
+from castwell.app.core.outline import outline
+from castwell.app.core.requests import CallTools, Decide, Request, Validate
+from castwell.app.core.scoring import USEFUL_PLACES, Priors
+from castwell.app.core.tools.calling import ToolCaller
+from castwell.app.core.tools.content import answer_without_calls
+from castwell.app.core.tools.prompts import count_past_calls, show_tools
 from castwell.app.core.validation import answer_validated
 from castwell.app.core.writer import AnswerWriter
 from castwell.models.chat.format import ChatFormat
 from castwell.models.chat.prompt import ChatPrompt, Prompt
+
+_OUTLINE_CHARACTERS_PER_TOKEN = 2  # of the context, of which an outline then takes about half
+
+
+class Model(NamedTuple):
+    """What the core knows of the model."""
+
+    chat_format: ChatFormat
+    max_model_len: int
+    priors: Priors
 
 
 class Prepared(NamedTuple):
@@ -24,32 +36,34 @@ class Prepared(NamedTuple):
     useful_places: int = 1  # in the queue, if it can use more than one for each answer
 
 
-def prepare(request: Request, chat_format: ChatFormat) -> Prepared:
-    prompts = [_complete_prompt(prompt, request, chat_format) for prompt in request.prompts]
+def prepare(request: Request, model: Model) -> Prepared:
+    prompts = [_complete_prompt(prompt, request, model) for prompt in request.prompts]
+    prepared = partial(Prepared, request, prompts)
     method = request.method
-    if isinstance(method, CallTools) and method.tools and method.choice != "none":
-        return Prepared(request, prompts, ToolCaller(method, chat_format).answer)
-    if isinstance(method, ScoreChoices):
-        scorer = ChoiceScorer(method.choices, request.sampling)
-        return Prepared(request, prompts, scorer.answer, len(scorer.choices))
     if isinstance(method, Validate):
-        return Prepared(request, prompts, partial(answer_validated, method))
-    return Prepared(request, prompts, AnswerWriter.answer)
+        return prepared(partial(answer_validated, method))
+    if isinstance(method, Decide):
+        return prepared(partial(decide, method, model.priors), USEFUL_PLACES)
+    if method and method.tools and method.choice != "none":
+        caller = ToolCaller(request, method, model.chat_format, model.priors)
+        return prepared(caller.answer, caller.useful_places)
+    choices = choices_to_score(request)
+    if choices:
+        scorer = ChoiceScorer(choices, model.priors)
+        return prepared(scorer.answer, min(len(choices), USEFUL_PLACES))
+    if method and (method.tools or count_past_calls(request.prompts[0])):
+        return prepared(partial(answer_without_calls, method))
+    return prepared(AnswerWriter.answer)
 
 
-def _complete_prompt(prompt: Prompt, request: Request, chat_format: ChatFormat) -> Prompt:
+def _complete_prompt(prompt: Prompt, request: Request, model: Model) -> Prompt:
     if not isinstance(prompt, ChatPrompt):
         return prompt
-    if request.describe_schema and request.constraint and request.constraint.kind == "json":
-        prompt = _show_schema(prompt, request.constraint.source)
+    constraint = request.constraint
+    if request.describe_schema and constraint and constraint.kind == "json":
+        fields = outline(constraint.source, _OUTLINE_CHARACTERS_PER_TOKEN * model.max_model_len)
+        if fields:
+            prompt = prompt.with_instruction(fields)
     if isinstance(request.method, CallTools):
-        prompt = show_tools(prompt, request.method, chat_format)
+        prompt = show_tools(prompt, request.method, model.chat_format)
     return prompt
-
-
-def _show_schema(prompt: ChatPrompt, source: str) -> ChatPrompt:
-    try:
-        schema = msgspec.json.format(source, indent=0)
-    except msgspec.DecodeError, RecursionError:  # compiling will say what is wrong with it
-        return prompt
-    return prompt.with_instruction(f"Answer in JSON that matches this schema:\n{schema}")

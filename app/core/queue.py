@@ -103,7 +103,7 @@ class RequestQueue:
         return Load(running, waiting, pages)
 
     def admit(self, caller: Caller, needed: int = 1, wanted: int = 1) -> Group:
-        """Take the `needed` places, and up to `wanted` if they are free, or refuse now."""
+        """Take the `needed` places or refuse now. Take up to `wanted` while half are free."""
         capacity = self._places.capacity
         if needed > capacity:
             asked = f"the request asks for {needed:,} answers at once"
@@ -116,7 +116,8 @@ class RequestQueue:
             room = f"it has room for {available:,} more of {capacity:,} answers"
             raise self.overloaded(f"the queue is full: {room}")
 
-        group = Group(self, caller, places=min(max(wanted, needed), available))
+        spare = self._places.available(caller.tenant, reserve=0.5)
+        group = Group(self, caller, places=max(needed, min(wanted, spare)))
         self._places.take(caller.tenant, group.places)
         self._groups.add(group)
         seconds_left = caller.arrived + self._timeout - time.monotonic()

@@ -11,8 +11,11 @@ class Quota:
         self._share = -(-capacity // tenants)
         self._used: Counter[int] = Counter()
 
-    def available(self, tenant: int) -> int:
-        return max(self.capacity - self._used.total(), self._share - self._used[tenant], 0)
+    def available(self, tenant: int, reserve: float = 0) -> int:
+        """`reserve` is the fraction, of the whole and of a share, to leave untouched."""
+        of_whole = int(self.capacity * (1 - reserve)) - self._used.total()
+        of_share = int(self._share * (1 - reserve)) - self._used[tenant]
+        return max(of_whole, of_share, 0)
 
     def take(self, tenant: int, amount: int) -> None:
         self._used[tenant] += amount

@@ -3,11 +3,11 @@
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from castwell.grammars.constraint import Constraint
-from castwell.models.chat.prompt import Prompt
+from castwell.models.chat.prompt import ChatPrompt, Prompt
 from castwell.models.protocol import Budget, Report, Sampling
 
 ToolChoice = Literal["auto", "required", "none"]
@@ -39,10 +39,18 @@ class CallTools:
 
 
 @dataclass(frozen=True)
-class ScoreChoices:
-    """Score each choice whole, and answer with the likeliest."""
+class Question:
+    text: str
+    options: list[str]
+    descriptions: list[str]  # one for each option, which may be empty
 
-    choices: list[str]
+
+@dataclass(frozen=True)
+class Decide:
+    """Give the probability of each option of each question about the prompt."""
+
+    questions: list[Question]
+    blank: Prompt  # the prompt without its input
 
 
 @dataclass(frozen=True)
@@ -62,9 +70,19 @@ class Request:
     constraint: Constraint | None = None
     constraint_param: str | None = None  # the field that an error in the constraint names
     describe_schema: bool = False
+    score: bool | None = None  # whether to score choices whole; None does if they are few
+    calibrate: bool = True  # whether scores are corrected by those for a blank input
     sampling: Sampling = field(default_factory=Sampling)
     budget: Budget = field(default_factory=Budget)  # for an answer with its reasoning
     max_reasoning_tokens: int | None = None
     stop: tuple[str, ...] = ()
     report: Report = field(default_factory=Report)
-    method: CallTools | ScoreChoices | Validate | None = None  # None just writes the text
+    method: CallTools | Decide | Validate | None = None  # None just writes the text
+
+    def with_instruction(self, instruction: str) -> Request:
+        """Only a chat has a place for one."""
+        prompts = [
+            prompt.with_instruction(instruction) if isinstance(prompt, ChatPrompt) else prompt
+            for prompt in self.prompts
+        ]
+        return replace(self, prompts=prompts)

@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 from castwell.app.core.events import Events
 from castwell.app.core.metrics import Metrics
-from castwell.app.core.preparation import Prepared, prepare
+from castwell.app.core.preparation import Model, Prepared, prepare
 from castwell.app.core.queue import Group, RequestQueue
 from castwell.app.core.requests import Caller, Request
+from castwell.app.core.scoring import Priors
 from castwell.app.core.settings import Settings
 from castwell.app.core.writer import AnswerWriter
 from castwell.models.chat.format import ChatFormat
+
+_USUAL_MODEL_LEN = 8192  # while no worker is ready
 
 
 class Submission(NamedTuple):
@@ -25,6 +28,7 @@ class Service:
         self.settings = settings
         self.metrics = Metrics()
         self.queue = RequestQueue(settings, self.metrics)
+        self._priors = Priors()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[asyncio.Task[None]]:
@@ -48,7 +52,9 @@ class Service:
 
     def prepare(self, request: Request) -> Prepared:
         """This work grows with the request, and may run on another thread."""
-        return prepare(request, self.chat_format)
+        ready = self.queue.ready
+        max_model_len = ready.max_model_len if ready else _USUAL_MODEL_LEN
+        return prepare(request, Model(self.chat_format, max_model_len, self._priors))
 
     def submit(self, caller: Caller, prepared: Prepared) -> Submission:
         """Take a place in the queue for each answer, or refuse. An answer runs once it is read."""

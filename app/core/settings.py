@@ -21,7 +21,7 @@ class Settings:
     hang_seconds: float = 120
     drain_seconds: float = 30
     max_body_bytes: int = 8 << 20
-    describe_schema: bool | None = None  # None leaves each route its own default
+    describe_schema: bool = True
     extra_keys: bool = False
     on_length: OnLength = "error"
 

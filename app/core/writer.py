@@ -3,9 +3,10 @@
 Each request has the answer so far as its prefill, and finds that in the prefix cache.
 """
 
+import itertools
 import json
 from collections.abc import AsyncIterator
-from itertools import count
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -33,6 +34,11 @@ from castwell.models.protocol import (
 _DEFAULT_REASONING_TOKENS = 2048
 
 
+class Checkpoint(NamedTuple):
+    prefill: str
+    tokens: int
+
+
 class AnswerWriter:
     def __init__(
         self, group: Group, request: Request, prompt: Prompt, sample: int, chat_format: ChatFormat
@@ -41,12 +47,13 @@ class AnswerWriter:
         self.request = request
         self.prompt = prompt
         self.chat_format = chat_format
-        self._sample = sample
-        self._requests_made = count()
+        self.sample = sample
+        self._requests_made = itertools.count()
         self._usage: Usage | None = None
         self._reasoning: str | None = None
         self._reasoning_tokens = 0
         self.prefill = ""
+        self.empty_thought = ""  # the prefill if the model had thought nothing
         self.latest: Done  # the end of the latest text that was written
 
     @property
@@ -90,7 +97,8 @@ class AnswerWriter:
                 yield ReasoningDelta(delta.text)
             self._reasoning = self.latest.text
             self._reasoning_tokens = self.latest.usage.completion_tokens
-        self.prefill = f"{self.prefill.rstrip()}\n{REASONING_END}\n\n"
+        self.prefill = _closed_thought(self.prefill)
+        self.empty_thought = _closed_thought(found.opening)
 
     def _reasoning_budget(self, min_answer_tokens: int) -> int:
         asked = self.request.max_reasoning_tokens
@@ -104,12 +112,26 @@ class AnswerWriter:
     async def check_constraint(self, constraint: Constraint) -> Checked:
         return await self.group.ask(Check(constraint), Checked, self.request.constraint_param)
 
-    def write_text(self, also_stop_at: tuple[str, ...] = ()) -> AsyncIterator[Delta]:
+    def write_text(
+        self, also_stop_at: tuple[str, ...] = (), also_ban: tuple[str, ...] = ()
+    ) -> AsyncIterator[Delta]:
         """Write what the request asks for, under its constraint."""
         request = self.request
         stop = (*request.stop, *also_stop_at) if also_stop_at else request.stop
         writing = self._next_request(request.constraint, self._budget_left(), stop, request.report)
+        if also_ban:
+            bad_words = (*request.sampling.bad_words, *also_ban)
+            writing = replace(writing, sampling=replace(request.sampling, bad_words=bad_words))
         return self._write(writing, request.constraint_param)
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.prefill, self._usage.completion_tokens if self._usage else 0)
+
+    def take_back(self, checkpoint: Checkpoint) -> None:
+        """Forget what was written since, which the caller must not have seen. It costs nothing."""
+        self.prefill = checkpoint.prefill
+        if self._usage:
+            self._usage.completion_tokens = checkpoint.tokens
 
     def write_arguments(self, schema: Constraint) -> AsyncIterator[Delta]:
         report = Report(stream=self.request.report.stream)
@@ -125,10 +147,10 @@ class AnswerWriter:
         done = await self._peek(Constraint("choice", json.dumps(options)), None, ())
         return options.index(done.text)
 
-    async def peek_for(self, marker: str) -> bool:
-        """Return whether the model would write this next."""
-        done = await self._peek(None, len(marker), (marker,))
-        return done.stopped_by is not None
+    async def peek_for(self, texts: tuple[str, ...]) -> str | None:
+        """Return which of these the model would write next, if any."""
+        done = await self._peek(None, max(map(len, texts)), texts)
+        return None if done.text.strip() else done.stopped_by
 
     async def _peek(
         self, constraint: Constraint | None, max_tokens: int | None, stop: tuple[str, ...]
@@ -137,24 +159,27 @@ class AnswerWriter:
         budget = Budget(max_tokens, self.request.budget.on_length, on_short_context="shrink")
         peeking = self._next_request(constraint, budget, stop, Report())
         done = await self.group.ask(peeking, Done, "tools")
-        self._count(done.usage, written=0)
+        self.count(done.usage, written=0)
         return done
 
     def _budget_left(self) -> Budget:
         """Only the caller's own prompt and `max_tokens` are refused for not fitting the context."""
         if self._usage is None:
             return self.request.budget
-        tokens_left = self.tokens_left
-        if tokens_left is not None and tokens_left <= 0:
-            message = "the budget ended before the answer did"
+        budget = self.request.budget
+        spent = self._usage.completion_tokens
+        if budget.max_tokens is not None and spent >= budget.max_tokens:
+            message = (
+                f"the budget ended before the answer did: `max_tokens` is {budget.max_tokens:,}"
+            )
             raise ServiceError("max_tokens_reached", message, "max_tokens")
-        return Budget(tokens_left, self.request.budget.on_length, on_short_context="shrink")
+        return replace(budget, on_short_context="shrink", spent=spent)
 
     def _next_request(
         self, constraint: Constraint | None, budget: Budget, stop: tuple[str, ...], report: Report
     ) -> Generate:
         # Each has a seed of its own, or all would draw the same noise.
-        sample = self._sample ^ (next(self._requests_made) << 32)
+        sample = self.sample ^ (next(self._requests_made) << 32)
         sampling = self.request.sampling
         prefill = Prefill(self.prefill)
         return Generate(self.prompt, constraint, sampling, sample, budget, stop, prefill, report)
@@ -166,10 +191,14 @@ class AnswerWriter:
             elif isinstance(reply, Done):
                 self.latest = reply
         self.prefill += self.latest.text
-        self._count(self.latest.usage, written=self.latest.usage.completion_tokens)
+        self.count(self.latest.usage, written=self.latest.usage.completion_tokens)
 
-    def _count(self, usage: Usage, written: int) -> None:
+    def count(self, usage: Usage, written: int) -> None:
         """The prompt's counts are the first request's, as later prompts hold the answer so far."""
         if self._usage is None:
             self._usage = replace(usage, completion_tokens=0)
         self._usage.completion_tokens += written
+
+
+def _closed_thought(thought: str) -> str:
+    return f"{thought.rstrip()}\n{REASONING_END}\n\n"

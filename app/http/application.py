@@ -22,6 +22,7 @@ from castwell.app.http.errors import error_response
 from castwell.app.http.exchange import with_exchanges
 from castwell.app.http.openai.chat import chat_completions
 from castwell.app.http.openai.completions import completions
+from castwell.app.http.openai.decisions import decisions
 from castwell.app.http.openai.models import list_models
 from castwell.app.http.openai.responses import responses
 from castwell.app.http.playground import playground
@@ -76,6 +77,7 @@ class Application:
             chat_completions,
             completions,
             responses,
+            decisions,
             health.router,
             openapi_document,
             playground,

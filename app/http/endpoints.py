@@ -25,7 +25,6 @@ from castwell.app.core.settings import Settings
 from castwell.app.http.errors import ERROR_RESPONSES
 from castwell.app.http.native import generate
 from castwell.app.http.requests import HttpRequest
-from castwell.models.chat.prompt import ChatPrompt
 from castwell.models.errors import StartError
 from castwell.models.protocol import Check, Checked
 
@@ -68,15 +67,14 @@ class Endpoint:
 
     def _to_request(self, body: JsonFields, settings: Settings) -> Request:
         request = body.request_under(self._constraint_field, settings)
-        (prompt,) = request.prompts
         instruction = self.schema.get("description")
-        if instruction and isinstance(prompt, ChatPrompt):
-            prompt = prompt.with_instruction(str(instruction))
+        if instruction and not request.describe_schema:  # the schema's outline would have it
+            request = request.with_instruction(str(instruction))
         method = None
         if self.model:
             method = Validate(self._title, partial(_find_fault, self.model))
         # The caller's body has no schema to blame.
-        return replace(request, prompts=[prompt], method=method, constraint_param=None)
+        return replace(request, method=method, constraint_param=None)
 
     def add_types(self, document: dict[str, Any]) -> None:
         """Type the endpoint's `value` in an OpenAPI document."""

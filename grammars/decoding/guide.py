@@ -78,8 +78,7 @@ class Guide:
             self.planner.plan = first_plan.text
             needed = first_plan.token_count
         if needed > budget:
-            message = f"the constraint needs at least {needed} tokens, and the budget is {budget}"
-            raise BudgetTooSmallError(message)
+            raise BudgetTooSmallError(f"the constraint needs at least {needed} tokens")
 
     @property
     def is_finished(self) -> bool:

@@ -26,6 +26,15 @@ class ToolFormat(msgspec.Struct, frozen=True):
     ending: str  # after the last call
     again: str | None  # instead of that, up to the next name; None if a message holds only one call
 
+    @property
+    def has_tag(self) -> bool:
+        """Otherwise the marker is the start of a JSON object, as any answer may have one."""
+        return not self.marker.startswith("{")
+
+    def opening(self, name: str) -> str:
+        """Return a call's text up to the end of the tool's name."""
+        return self.marker + self.before_name + name + self.after_name
+
 
 class ChatFormat(msgspec.Struct, frozen=True):
     """What a chat template shows of its model."""

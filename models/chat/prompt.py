@@ -3,6 +3,7 @@
 Requests share cached prefixes only if their `cache_salt` is the same.
 """
 
+from itertools import takewhile
 from typing import Any
 
 import msgspec
@@ -22,7 +23,9 @@ class TextPrompt(msgspec.Struct, frozen=True, tag=True):
 class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
     messages: list[Message] = []
     document: str | None = None  # the text to answer about; it becomes a last message, the user's
-    instructions: tuple[str, ...] = ()  # the server's own, from the most to the least specific
+    instructions: tuple[str, ...] = ()  # the server's own, as are the next two
+    examples: list[Message] = []  # exchanges that come before the conversation
+    heading: str = ""  # goes at the start of the conversation, in the user's first message
     template_options: dict[str, Any] = {}
     cache_salt: str = ""
 
@@ -30,18 +33,21 @@ class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
         return msgspec.structs.replace(self, instructions=(*self.instructions, instruction))
 
     def conversation(self) -> list[Message]:
-        """Instructions go ahead of the text that varies, so that the cache shares them."""
+        """The server's parts go ahead of the text that varies, so that the cache shares them."""
         messages = list(self.messages)
         if self.document is not None:
             messages.append({"role": "user", "content": self.document})
+        system = list(takewhile(lambda message: message["role"] == "system", messages))
+        turns = messages[len(system) :]
+
         if self.instructions:
-            first = messages[0]
-            if first["role"] == "system":
-                paragraphs = [first["content"], *self.instructions]
-            else:
-                paragraphs = [*reversed(self.instructions), first["content"]]
-            messages[0] = first | {"content": "\n\n".join(paragraphs)}
-        return messages
+            paragraphs = [*(message["content"] for message in system), *self.instructions]
+            system = [{"role": "system", "content": "\n\n".join(paragraphs)}]
+        if self.heading and turns and turns[0]["role"] == "user":
+            turns[0] = turns[0] | {"content": f"{self.heading}\n\n{turns[0]['content']}"}
+        elif self.heading:
+            turns.insert(0, {"role": "user", "content": self.heading})
+        return [*system, *self.examples, *turns]
 
 
 Prompt = TextPrompt | ChatPrompt

@@ -23,7 +23,8 @@ class Generation(Sequence):
     sampler: Sampler
     stop: tuple[str, ...] = ()
     report: Report = field(default_factory=Report)
-    forced: list[int] | None = None  # the tokens to score instead of sampling, with an end token
+    forced: list[int] | None = None  # the tokens to score instead of sampling
+    limit: str = ""  # what sets the budget, for an error's message
     arrived: float = field(default_factory=time.monotonic)
     stats: Stats = field(default_factory=Stats)
     allowance: Allowance = field(default_factory=Allowance)  # its group's
@@ -105,10 +106,10 @@ class Generation(Sequence):
         return text
 
     def _incomplete(self) -> RequestError:
-        cause = f"the budget of {self.guide.planner.budget} tokens ended"
+        cause = f"the budget ended before the text was complete: {self.limit}"
         if self.guide.is_looping:
-            cause = "the model was caught in a loop"
+            cause = "the model was caught in a loop before the text was complete"
         advice = 'allow more `max_tokens`, or set `on_length` to "close"'
-        message = f"{cause} before the text was complete; {advice}"
+        message = f"{cause}; {advice}"
         text = self.guide.output.text.decode(errors="ignore")
         return RequestError("max_tokens_reached", message, "max_tokens", text)

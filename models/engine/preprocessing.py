@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from castwell.grammars import limits
 from castwell.grammars.compile.cache import Entry, GrammarCache
+from castwell.grammars.constraint import BudgetTooSmallError
 from castwell.grammars.decoding.bans import Bans
 from castwell.grammars.decoding.closing import Plan
 from castwell.grammars.decoding.compiled import Compiled
@@ -137,14 +138,18 @@ class Preprocessor:
         group = task.group
         bans = group.once(("bans", id(request.sampling)), partial(self._bans, request.sampling))
         prompt = self._prepare_prompt(group, request)
-        budget = self._max_tokens(prompt, request.budget)
+        budget, limit = self._max_tokens(prompt, request.budget)
         closing = request.budget.on_length == "close"
         drops_space = request.prefill.allows_space
         stats = Stats()
 
         def start(compiled: Compiled | None, plan: Plan | None = None) -> None:
-            guide = Guide(compiled, self._vocabulary, budget, closing, bans, drops_space, plan)
+            try:
+                guide = Guide(compiled, self._vocabulary, budget, closing, bans, drops_space, plan)
+            except BudgetTooSmallError as error:
+                raise BudgetTooSmallError(f"{error}, and {limit}") from None
             generation = _generation(task, request, prompt, guide)
+            generation.limit = limit
             generation.stats = stats
             self.ready.put(generation)
 
@@ -170,15 +175,21 @@ class Preprocessor:
         report = Report(logprobs=0)
         request = Generate(score.prompt, sampling=_GREEDY, prefill=score.prefill, report=report)
         prompt = self._prepare_prompt(task.group, request)
-        forced = self._forced_tokens(score.text, len(prompt.tokenized.tokens))
+        forced = self._forced_tokens(score, len(prompt.tokenized.tokens))
         guide = Guide(None, self._vocabulary, budget=len(forced))
         generation = _generation(task, request, prompt, guide)
         generation.forced = forced
         self.ready.put(generation)
 
-    def _forced_tokens(self, text: str, prompt_length: int) -> list[int]:
-        if self._renderer.may_fit(len(text.encode())):
-            forced = [*self._renderer.literal_tokens(text), self._vocabulary.end_tokens[0]]
+    def _forced_tokens(self, score: Score, prompt_length: int) -> list[int]:
+        data = score.text.encode()
+        if self._renderer.may_fit(len(data)):
+            if score.prefill.text:  # a tokenizer may put a space before a text that stands alone
+                forced = list(self._vocabulary.encode_uncached(data))
+            else:
+                forced = self._renderer.literal_tokens(score.text)
+            if score.ends or not forced:
+                forced.append(self._vocabulary.end_tokens[0])
             if prompt_length + len(forced) <= self._renderer.max_model_len:
                 return forced
         message = "the prompt and a choice do not fit in the context"
@@ -193,7 +204,8 @@ class Preprocessor:
             group.latest_prompt = PreparedPrompt(key, tokenized, sampler)
         return group.latest_prompt
 
-    def _max_tokens(self, prompt: PreparedPrompt, budget: Budget) -> int:
+    def _max_tokens(self, prompt: PreparedPrompt, budget: Budget) -> tuple[int, str]:
+        """Also say, in the caller's own numbers, what sets the limit."""
         length = len(prompt.tokenized.tokens)
         available = self._renderer.max_model_len - length
         needed = 1
@@ -204,7 +216,13 @@ class Preprocessor:
             if budget.max_tokens:
                 size += f" and `max_tokens` is {budget.max_tokens:,}"
             raise self._renderer.too_long(size)
-        return min(budget.max_tokens or available, available)
+        if budget.max_tokens is None or budget.max_tokens - budget.spent > available:
+            context = self._renderer.max_model_len
+            return available, f"the context holds {context:,} tokens, and {length:,} were taken"
+        limit = f"`max_tokens` is {budget.max_tokens:,}"
+        if budget.spent:
+            limit += f", of which {budget.spent:,} went on earlier parts of the answer"
+        return budget.max_tokens - budget.spent, limit
 
     def _bans(self, sampling: Sampling) -> Bans:
         size = self._vocabulary.size

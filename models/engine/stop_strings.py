@@ -13,6 +13,7 @@ class Stop(NamedTuple):
 class StopStrings:
     def __init__(self, strings: tuple[str, ...], guide: Guide) -> None:
         self._encoded = [string.encode() for string in strings]
+        self._first_bytes = {data[0] for data in self._encoded}
         self._guide = guide
         self.found: Stop | None = None
 
@@ -40,6 +41,8 @@ class StopStrings:
         text = self._guide.output.text
         longest = max(map(len, self._encoded), default=0)
         for offset in range(max(end - longest, start), end):
+            if text[offset] not in self._first_bytes:
+                continue
             if any(data.startswith(text[offset:end]) for data in self._encoded):
                 return offset
         return end

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from castwell.app.api import limits
 from castwell.app.api.constraints import Choices, ConstraintField, Schema, given, only_one
-from castwell.app.api.fields import GenerationFields, Word
+from castwell.app.api.fields import GenerationFields, ScoringFields, Word
 from castwell.app.api.parsing import Body
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.requests import CallTools, Request, Tool, ToolChoice
@@ -32,6 +32,9 @@ class ResponseFormat(Body):
         if (self.type == "json_schema") != (self.json_schema is not None):
             raise ValueError('`json_schema` goes with the type "json_schema", which needs it')
         return self
+
+    def description(self) -> str | None:
+        return self.json_schema.description if self.json_schema else None
 
     def schema_text(self) -> str | None:
         if self.json_schema is None:
@@ -75,7 +78,7 @@ class StreamOptions(Body):
     include_usage: bool = False
 
 
-class OpenAiFields(GenerationFields):
+class OpenAiFields(ScoringFields, GenerationFields):
     model: str | None = None
     n: int | None = Field(None, ge=1, le=limits.ANSWERS)
     stop: Word | Annotated[list[Word], limits.items(limits.STOP_STRINGS)] | None = None
@@ -118,14 +121,22 @@ class OpenAiFields(GenerationFields):
         return found[0] if found else None
 
     def openai_request(self, prompts: list[Prompt], settings: Settings) -> Request:
-        if self.model not in (None, settings.model_name):
-            served = f"this server has `{settings.model_name}`"
-            message = f"the model `{self.model}` is not served here; {served}"
-            raise ServiceError("model_not_found", message, "model")
+        check_model(self.model, settings)
         field = self.constraint_field()
-        request = self.common_request(prompts, field, settings, describes_by_default=False)
+        if self.score and (field is None or field.kind != "choice"):
+            raise ServiceError("invalid_request", "`score` goes with a list of choices", "score")
+        request = self.with_scoring(self.common_request(prompts, field, settings))
+        format_description = self.response_format and self.response_format.description()
+        if format_description and request.describe_schema:
+            request = request.with_instruction(format_description)
         stop = (self.stop,) if isinstance(self.stop, str) else tuple(self.stop or ())
         return replace(request, samples=self.n or 1, stop=stop)
+
+
+def check_model(model: str | None, settings: Settings) -> None:
+    if model not in (None, settings.model_name):
+        message = f"the model `{model}` is not served here; this server has `{settings.model_name}`"
+        raise ServiceError("model_not_found", message, "model")
 
 
 def call_tools(

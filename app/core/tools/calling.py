@@ -1,0 +1,218 @@
+"""Tool calls. The model writes a tool's name and then its arguments, each under a constraint."""
+
+import asyncio
+import json
+import uuid
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from castwell.app.core.errors import ServiceError
+from castwell.app.core.events import Answer, ArgumentsDelta, Event, Events, ToolCall
+from castwell.app.core.queue import Group
+from castwell.app.core.requests import CallTools, Request
+from castwell.app.core.scoring import USEFUL_PLACES, Priors, Scorer
+from castwell.app.core.tools.advice import SURELY, SURELY_NOT, Adviser
+from castwell.app.core.tools.content import call_starts, write_content
+from castwell.app.core.tools.prompts import DESCRIBED_FORMAT, count_past_calls
+from castwell.app.core.writer import AnswerWriter
+from castwell.grammars.constraint import Constraint
+from castwell.models.chat.format import FIRST_CALL_ID, ChatFormat, call_id
+from castwell.models.chat.prompt import ChatPrompt
+from castwell.models.protocol import Check, Checked, Done
+
+_MAX_CALLS = 16
+_LIKELY = 0.5
+_BUDGET_ERRORS = ("max_tokens_reached", "max_tokens_too_small")
+
+
+class ToolCaller:
+    """For one request, whose tools' schemas are compiled once for all its answers."""
+
+    def __init__(
+        self, request: Request, calling: CallTools, chat_format: ChatFormat, priors: Priors
+    ) -> None:
+        self._asked = request.prompts[0]
+        self._priors = priors
+        self._tools = [tool for tool in calling.tools if calling.forced_name in (None, tool.name)]
+        self.is_optional = calling.choice == "auto"
+        self.format = chat_format.tool_format or DESCRIBED_FORMAT
+        self.max_calls = _MAX_CALLS
+        if calling.forced_name or not calling.parallel or self.format.again is None:
+            self.max_calls = 1
+        self.schemas: dict[str, Constraint] = {}
+        for tool in self._tools:
+            source = msgspec.json.encode({"type": "object"} | tool.parameters).decode()
+            self.schemas[tool.name] = Constraint("json", source, extra_keys=calling.extra_keys)
+        self.min_tokens: dict[str, int] = {}  # of each tool's arguments
+        self._compiling = asyncio.Lock()
+
+    @property
+    def useful_places(self) -> int:
+        return min(len(self._tools), USEFUL_PLACES) if self.format is DESCRIBED_FORMAT else 1
+
+    async def answer(self, writer: AnswerWriter) -> Events:
+        await self._compile_schemas(writer.group)
+        async for thought in writer.reason(min(self.min_tokens.values())):
+            yield thought
+        adviser = None
+        if self.format is DESCRIBED_FORMAT and isinstance(self._asked, ChatPrompt):
+            scorer = Scorer(writer.group, self._priors, "tools")
+            adviser = Adviser(writer, scorer, self._tools, self._asked)
+        async for event in _Turn(self, writer, adviser).write():
+            yield event
+
+    async def _compile_schemas(self, group: Group) -> None:
+        async with self._compiling:
+            for name, schema in self.schemas.items():
+                if name not in self.min_tokens:
+                    checked = await group.ask(Check(schema), Checked, "tools")
+                    self.min_tokens[name] = checked.min_tokens
+
+
+class _Turn:
+    """One answer: text, calls, or text and then calls."""
+
+    def __init__(self, caller: ToolCaller, writer: AnswerWriter, adviser: Adviser | None) -> None:
+        self._caller = caller
+        self._format = caller.format
+        self._names = list(caller.schemas)
+        self._starts = call_starts(caller.format, self._names)
+        self._writer = writer
+        self._adviser = adviser
+        self._said: Done | None = None
+        self._calls: list[ToolCall] = []
+        self._arguments: list[Done] = []  # of each call
+        self._is_out_of_tokens = False
+
+    async def write(self) -> Events:
+        writer = self._writer
+        chance, start = await self._chance_of_opening_with_call()
+        if chance > SURELY_NOT:
+            async for event in self._write_calls(chance, start):
+                yield event
+        if not self._calls:
+            may_call = chance <= SURELY_NOT and not writer.request.constraint
+            async for delta in write_content(writer, self._starts, may_call):
+                yield delta
+            self._said = writer.latest
+            if may_call and self._said.stopped_by in self._starts:
+                async for event in self._write_calls(1.0, self._said.stopped_by):
+                    yield event
+        yield self._finish()
+
+    async def _chance_of_opening_with_call(self) -> tuple[float, str | None]:
+        """Also return the call's start, if that is known."""
+        if not self._caller.is_optional:
+            return 1.0, None
+        if self._adviser:
+            return await self._adviser.chance_of_call(), None
+        # Free text shows for itself where a call begins. A constrained text can hold none.
+        if not self._writer.request.constraint:
+            return 0.0, None
+        start = await self._writer.peek_for((self._format.marker,))
+        if start and not self._format.has_tag:
+            start = await self._writer.peek_for(self._starts)
+        return float(start is not None), start
+
+    async def _write_calls(self, chance: float, start: str | None) -> Events:
+        """`chance` is how likely the model was to begin the first of them."""
+        writer = self._writer
+        lead = self._format.marker + self._format.before_name
+        while chance > SURELY_NOT:
+            checkpoint = writer.checkpoint()
+            writer.prefill += lead
+            name = await self._choose_tool(start)
+            count_before = len(self._calls)
+            async for event in self._try_call(name, chance):
+                yield event
+            if len(self._calls) == count_before:
+                writer.take_back(checkpoint)
+                return
+            lead = self._format.again or ""
+            start = None
+            chance = await self._chance_of_another()
+
+    async def _choose_tool(self, start: str | None) -> str:
+        if start and not self._format.has_tag:
+            return self._names[self._starts.index(start)]
+        if self._adviser:
+            return await self._adviser.choose_tool(is_first=not self._calls)
+        options = [name + self._format.after_name for name in self._names]
+        return self._names[await self._writer.peek_choice(options)]
+
+    async def _chance_of_another(self) -> float:
+        is_cut_short = self._arguments[-1].finish_reason == "length"
+        if is_cut_short or len(self._calls) == self._caller.max_calls:
+            return 0.0
+        if self._adviser:
+            return await self._adviser.chance_of_another()
+        options = [self._format.ending, self._format.again or ""]
+        return float(await self._writer.peek_choice(options))
+
+    async def _try_call(self, name: str, chance: float) -> Events:
+        """Yield a call's events if it stands. One that may yet be dropped is held back."""
+        if (self._said or self._calls) and self._must_close_before(name):
+            self._is_out_of_tokens = chance >= _LIKELY
+            return
+        call = ToolCall(f"call_{uuid.uuid4().hex[:24]}", name)
+        is_sure = chance >= SURELY and all(earlier.name != name for earlier in self._calls)
+        held: list[Event] = []
+        try:
+            async for event in self._write_call(call):
+                held.append(event)
+                if is_sure:
+                    yield held.pop()
+        except ServiceError as error:
+            if chance < _LIKELY and error.code in _BUDGET_ERRORS:
+                return
+            raise
+
+        arguments = self._writer.latest
+        if is_sure or self._stands(name, json.loads(arguments.text), chance):
+            for event in held:
+                yield event
+            call.arguments = arguments.text
+            self._calls.append(call)
+            self._arguments.append(arguments)
+
+    def _stands(self, name: str, arguments: Any, chance: float) -> bool:
+        earlier = [(call.name, json.loads(call.arguments)) for call in self._calls]
+        if (name, arguments) in earlier:
+            return False
+        if chance >= SURELY or self._adviser is None or not isinstance(arguments, dict):
+            return True
+        if not arguments:  # there is nothing to look for
+            return chance >= _LIKELY
+        return self._adviser.has_evidence(name, arguments, [values for _, values in earlier])
+
+    def _must_close_before(self, name: str) -> bool:
+        writer = self._writer
+        if writer.request.budget.on_length != "close" or writer.tokens_left is None:
+            return False
+        return writer.tokens_left < self._caller.min_tokens[name]
+
+    async def _write_call(self, call: ToolCall) -> Events:
+        writer = self._writer
+        own_id = call_id(count_past_calls(writer.prompt) + len(self._calls))
+        before_arguments = self._format.before_arguments.replace(FIRST_CALL_ID, own_id)
+        closer = self._format.closer.replace(FIRST_CALL_ID, own_id)
+        opening = writer.prefill + call.name + self._format.after_name + before_arguments
+        writer.prefill = opening
+        yield call
+        async for delta in writer.write_arguments(self._caller.schemas[call.name]):
+            yield ArgumentsDelta(delta.text)
+        writer.prefill = opening + self._format.gap + writer.latest.text + closer
+
+    def _finish(self) -> Answer:
+        done = self._said or self._writer.latest
+        if self._calls:
+            done = replace(self._arguments[-1], text="", scores=[])
+        if self._calls and self._said:
+            done = replace(done, text=self._said.text, scores=self._said.scores)
+        if self._is_out_of_tokens:
+            done = replace(done, finish_reason="length")
+        answer = self._writer.finish(done)
+        answer.calls = self._calls
+        return answer

@@ -1,0 +1,43 @@
+"""Whether a conversation states the values of a call. It decides calls that the model doubts."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+_WORD = re.compile(r"\d(?:[\d.,]*\d)?|[^\W\d_]+")
+_MARKS = str.maketrans("", "", ".,")
+
+
+class Evidence:
+    def __init__(self, text: str) -> None:
+        self._words = _words(text)
+
+    def supports(self, arguments: Any, required: list[str], earlier: list[Any]) -> bool:
+        """Most required values must be stated, and a further call must bring a new stated one."""
+        needed = list(_values([arguments.get(key) for key in required]))
+        if needed and 2 * sum(map(self._states, needed)) <= len(needed):
+            return False
+        if not earlier:
+            return bool(needed) or any(map(self._states, _values(arguments)))
+        used = {word for value in _values(earlier) for word in _words(value)}
+        return any(self._states(value) and _words(value) - used for value in _values(arguments))
+
+    def _states(self, value: str) -> bool:
+        words = _words(value)
+        return 2 * len(words & self._words) > len(words)
+
+
+def _values(value: Any) -> Iterator[str]:
+    """Yield the strings and numbers. A text seldom spells out a boolean or a null."""
+    if isinstance(value, dict):
+        yield from _values(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _values(item)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
+
+
+def _words(text: str) -> set[str]:
+    """A number counts by its significant digits, so that 7% states 0.07 and $5,000 states 5000."""
+    return {word.translate(_MARKS).strip("0") for word in _WORD.findall(text.casefold())}

@@ -1,0 +1,141 @@
+"""Shows a model its tools and its past calls: through its template, or else as text."""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from msgspec.structs import replace
+
+from castwell.app.core.outline import outline_fields
+from castwell.app.core.requests import CallTools, Tool
+from castwell.app.core.tools.examples import EXCHANGES
+from castwell.models.chat.format import ChatFormat, ToolFormat, call_id
+from castwell.models.chat.prompt import ChatPrompt, Message, Prompt
+
+# For a model whose template has none. Each call has a line, so that the choice between another
+# call and the end falls between two tokens.
+DESCRIBED_FORMAT = ToolFormat(
+    marker="<tool_call>",
+    before_name='\n{"name": "',
+    after_name='",',
+    before_arguments=' "arguments":',
+    gap=" ",
+    closer="}\n",
+    ending="</tool_call>",
+    again='{"name": "',
+)
+_INSTRUCTION = (
+    "You can call tools. Make one call for each thing that the user asks for. "
+    "If no tool fits, answer in plain words."
+)
+
+_Function = dict[str, Any]  # a call's `name` and `arguments`
+
+
+def count_past_calls(prompt: Prompt) -> int:
+    if not isinstance(prompt, ChatPrompt):
+        return 0
+    return sum(len(message.get("tool_calls", ())) for message in prompt.messages)
+
+
+def show_tools(prompt: ChatPrompt, calling: CallTools, chat_format: ChatFormat) -> ChatPrompt:
+    tools = [] if calling.choice == "none" else calling.tools
+    if chat_format.tool_format is None:
+        return _described(prompt, tools)
+    options = dict(prompt.template_options)
+    if tools:
+        options["tools"] = [{"type": "function", "function": vars(tool)} for tool in tools]
+    return replace(prompt, messages=_renumbered(prompt.messages), template_options=options)
+
+
+def _renumbered(messages: list[Message]) -> list[Message]:
+    """Give the calls ids of a kind that every template takes."""
+    new_ids: dict[str, str] = {}
+
+    def with_new_id(holder: dict[str, Any], key: str) -> dict[str, Any]:
+        new_id = new_ids.setdefault(holder.get(key, ""), call_id(len(new_ids)))
+        return holder | {key: new_id}
+
+    renumbered = []
+    for message in messages:
+        if "tool_calls" in message:
+            calls = [with_new_id(call, "id") for call in message["tool_calls"]]
+            renumbered.append(message | {"tool_calls": calls})
+        elif message["role"] == "tool":
+            renumbered.append(with_new_id(message, "tool_call_id"))
+        else:
+            renumbered.append(message)
+    return renumbered
+
+
+def _described(prompt: ChatPrompt, tools: list[Tool]) -> ChatPrompt:
+    if not tools:  # the model would copy any markup that it saw
+        return replace(prompt, messages=_as_plain_messages(prompt.messages, _calls_in_words))
+    messages = _as_plain_messages(prompt.messages, _calls_in_markup)
+    prompt = replace(prompt, messages=messages, examples=_examples(), heading=_listed(tools))
+    return prompt.with_instruction(_INSTRUCTION)
+
+
+def _listed(tools: list[Tool]) -> str:
+    entries = []
+    for tool in tools:
+        entries.append(
+            f"{tool.name}: {tool.description}\n{outline_fields(tool.parameters)}".strip()
+        )
+    return "Tools:\n" + "\n\n".join(entries)
+
+
+@cache
+def _examples() -> list[Message]:
+    messages: list[Message] = []
+    for exchange in EXCHANGES:
+        asked = f"{_listed(exchange.tools)}\n\n{exchange.request}"
+        messages.append({"role": "user", "content": asked})
+        if exchange.calls:
+            messages.append({"role": "assistant", "content": _calls_in_markup(exchange.calls)})
+        if exchange.result:
+            messages.append({"role": "user", "content": _result(exchange.result)})
+        if exchange.answer:
+            messages.append({"role": "assistant", "content": exchange.answer})
+    return messages
+
+
+def _as_plain_messages(
+    messages: list[Message], write_calls: Callable[[list[_Function]], str]
+) -> list[Message]:
+    """Write calls into the assistant's messages, and results into the user's."""
+    merged: list[tuple[str, list[str]]] = []  # each message's role and lines
+    follows_result = False
+    for message in messages:
+        role = message["role"]
+        lines = [message["content"]]
+        if role == "tool":
+            role = "user"
+            lines = [_result(message["content"])]
+        if "tool_calls" in message:
+            lines.append(write_calls([call["function"] for call in message["tool_calls"]]))
+        if follows_result and role == "user":  # many templates insist that the roles alternate
+            _, earlier_lines = merged[-1]
+            earlier_lines += lines
+        else:
+            merged.append((role, lines))
+        follows_result = message["role"] == "tool"
+    return [{"role": role, "content": "\n".join(filter(None, lines))} for role, lines in merged]
+
+
+def _result(content: str) -> str:
+    return f"The tool's result: {content}"
+
+
+def _calls_in_markup(functions: list[_Function]) -> str:
+    lines = [json.dumps(function, ensure_ascii=False) for function in functions]
+    return "\n".join([DESCRIBED_FORMAT.marker, *lines, DESCRIBED_FORMAT.ending])
+
+
+def _calls_in_words(functions: list[_Function]) -> str:
+    sentences = []
+    for function in functions:
+        arguments = json.dumps(function["arguments"], ensure_ascii=False)
+        sentences.append(f"I have asked the tool {function['name']} about {arguments}.")
+    return " ".join(sentences)

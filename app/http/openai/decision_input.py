@@ -1,0 +1,81 @@
+"""The input of `/v1/decisions`. It is evidence to judge, so all of it is read as text."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from pydantic import BaseModel, Field
+
+from castwell.app.api import limits
+from castwell.app.api.messages import TextPart
+from castwell.models.chat.prompt import Message
+
+
+class JsonPart(BaseModel):
+    type: Literal["input_json"]
+    data: dict[str, Any] | Annotated[list[dict[str, Any]], limits.items(limits.VALUES)]
+
+    @property
+    def text(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self.data), indent=0).decode()
+
+
+class RefusalPart(BaseModel):
+    type: Literal["refusal"]
+    refusal: str
+
+    @property
+    def text(self) -> str:
+        return self.refusal
+
+
+_Part = Annotated[TextPart | JsonPart | RefusalPart, Field(discriminator="type")]
+Content = str | Annotated[list[_Part], limits.items(limits.MESSAGE_ITEMS)]
+
+
+def text_of(content: Content) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(part.text for part in content)
+
+
+class InputMessage(BaseModel):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: Content
+
+    def said(self) -> tuple[str, str]:
+        return "system" if self.role == "developer" else self.role, text_of(self.content)
+
+
+class InputCall(BaseModel):
+    type: Literal["function_call", "custom_tool_call"]
+    name: str
+    arguments: str = ""
+    input: str = ""
+
+    def said(self) -> tuple[str, str]:
+        return "assistant", f"I have called {self.name} with {self.arguments or self.input}."
+
+
+class InputResult(BaseModel):
+    type: Literal["function_call_output", "custom_tool_call_output"]
+    output: Content
+
+    def said(self) -> tuple[str, str]:
+        return "user", f"The tool's result: {text_of(self.output)}"
+
+
+_Item = InputMessage | InputCall | InputResult
+Input = str | Annotated[list[_Item], limits.items(limits.MESSAGES, min_items=1)]
+
+
+def messages_of(given: Input) -> list[Message]:
+    """Neighbours with one role are joined, as many templates insist that the roles alternate."""
+    if isinstance(given, str):
+        return [{"role": "user", "content": given}]
+    turns: list[tuple[str, list[str]]] = []
+    for item in given:
+        role, text = item.said()
+        if not turns or turns[-1][0] != role:
+            turns.append((role, []))
+        turns[-1][1].append(text)
+    return [{"role": role, "content": "\n".join(texts)} for role, texts in turns]

@@ -4,7 +4,8 @@ Cursors never change once made, so drafts, searches and rollback just hold on to
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from castwell.grammars.automata.expr import Rules
@@ -44,6 +45,36 @@ class Field(NamedTuple):
     pointer: str
     start: int
     end: int
+
+
+# "null" is a string that may be null, and "absent" a date, time or decimal that may be.
+ValueKind = Literal["number", "decimal", "date", "time", "date-time", "null", "absent"]
+Expected = frozenset[tuple[ValueKind, str]]  # each kind, with the quote that goes around it
+
+NOTHING_EXPECTED: Expected = frozenset()
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Conversion:
+    """Some bytes that the model wrote, and the text that stands for them in the answer."""
+
+    start: int
+    end: int
+    text: bytes
+    is_ambiguous: bool
+    growth: int  # how much longer the answer is than what the model wrote, up to here
+    previous: Conversion | None
+
+
+def conversions_from(
+    latest: Conversion | None, is_too_early: Callable[[Conversion], bool]
+) -> list[Conversion]:
+    """Return those that come after the last that is too early, in order."""
+    found = []
+    while latest and not is_too_early(latest):
+        found.append(latest)
+        latest = latest.previous
+    return found[::-1]
 
 
 class Cursor(ABC):
@@ -106,6 +137,20 @@ class Cursor(ABC):
         """How much of a free JSON string or number has been written, if the cursor is in one."""
         return None
 
+    @property
+    def expected(self) -> Expected:
+        """If a value begins here, the kinds that it may be, of those that have other spellings."""
+        return NOTHING_EXPECTED
+
+    @property
+    def latest_conversion(self) -> Conversion | None:
+        return None
+
+    @property
+    def undecided_from(self) -> int | None:
+        """The offset of a value that may yet be converted. No engine's mask holds inside one."""
+        return None
+
     def hint(self) -> Hint:
         return NO_HINT
 
@@ -141,6 +186,10 @@ class Form(ABC):
     @abstractmethod
     def sketch(self) -> Rules:
         """Return a grammar for the engines. It allows all that the cursor does, and maybe more."""
+
+    def all_expected(self) -> set[Expected]:
+        """Return what a cursor may have as `expected`, apart from unions of those."""
+        return {self.start().expected}
 
     def warm(self) -> None:  # noqa: B027 (most forms have nothing to build)
         """Build now what would otherwise be built in the middle of a step."""

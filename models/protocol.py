@@ -92,6 +92,13 @@ class Report(msgspec.Struct, frozen=True):
     confidence: bool = False
 
 
+class Values(msgspec.Struct, frozen=True):
+    """Whether the model may write a date or an amount as the prompt spells it."""
+
+    convert: bool = True
+    locale: str | None = None  # decides a spelling with two readings, if the text does not
+
+
 class Generate(msgspec.Struct, frozen=True):
     """Write a text. The replies are Deltas if it is streamed, and then Done."""
 
@@ -103,6 +110,7 @@ class Generate(msgspec.Struct, frozen=True):
     stop: tuple[str, ...] = ()
     prefill: Prefill = Prefill()
     report: Report = Report()
+    values: Values = Values()
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -215,6 +223,7 @@ class Done(msgspec.Struct, tag=True):
     stopped_by: str | None = None
     scores: list[TokenScore] = []
     confidence: dict[str, float] | None = None
+    ambiguous: list[str] = []
 
 
 class Checked(msgspec.Struct, tag=True):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from castwell.app.api import limits
 from castwell.app.api.constraints import ConstraintField
@@ -11,8 +11,9 @@ from castwell.app.api.messages import Message
 from castwell.app.api.parsing import Body
 from castwell.app.core.requests import Request
 from castwell.app.core.settings import Settings
+from castwell.grammars.values.locales import locale_name
 from castwell.models.chat.prompt import ChatPrompt, Prompt, TextPrompt
-from castwell.models.protocol import Budget, OnLength, Report, Sampling
+from castwell.models.protocol import Budget, OnLength, Report, Sampling, Values
 
 MAX_INTEGER = 1 << 30
 
@@ -20,6 +21,7 @@ Word = Annotated[str, Field(min_length=1, max_length=limits.WORD_CHARACTERS)]
 _TokenId = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
 _Bias = Annotated[float, Field(ge=-100, le=100)]
 _Biases = Annotated[dict[_TokenId, _Bias], limits.items(limits.BIASED_TOKENS)]
+_Locale = Annotated[str, Field(max_length=32), AfterValidator(locale_name)]
 _BadWords = Annotated[list[Word], limits.items(limits.BAD_WORDS)]
 
 
@@ -64,6 +66,12 @@ class GenerationFields(KeyPolicy):
     bad_words: _BadWords | None = Field(None, description="The text contains none of these.")
     stream: bool | None = None
     describe_schema: bool | None = Field(None, description="Show the schema to the model.")
+    convert_values: bool | None = Field(
+        None, description="Let the model spell dates and amounts as the prompt does."
+    )
+    locale: _Locale | None = Field(
+        None, description="Decides a spelling such as 03/04/2024, if the text does not."
+    )
     on_length: OnLength | None = Field(
         None, description="What to do when the budget ends too soon."
     )
@@ -92,6 +100,7 @@ class GenerationFields(KeyPolicy):
         constraint = None
         if field:
             constraint = field.constraint(self.allows_extra_keys(settings))
+        converts = _or_default(self.convert_values, settings.convert_values)
         return Request(
             prompts=prompts,
             constraint=constraint,
@@ -100,6 +109,7 @@ class GenerationFields(KeyPolicy):
             sampling=self._sampling(),
             budget=Budget(self.max_tokens, self.on_length or settings.on_length),
             max_reasoning_tokens=self.max_reasoning_tokens,
+            values=Values(converts, self.locale or settings.locale),
             report=Report(stream=bool(self.stream)),
         )
 

@@ -32,6 +32,9 @@ class GenerateReply(BaseModel):
     closed: list[str] = Field(
         description="JSON Pointers of the values that closing cut short or filled in."
     )
+    ambiguous: list[str] = Field(
+        description="JSON Pointers of the values whose spelling in the prompt has two readings."
+    )
     reasoning: str | None = Field(None, description="From a model that thinks first.")
     confidence: dict[str, float] | None = Field(None, description="By JSON Pointer, if asked for.")
     probabilities: dict[str, float] | None = Field(
@@ -60,6 +63,7 @@ def generate_reply(caller: Caller, request: Request, answer: Answer) -> Json:
         "engine": done.engine,
         "usage": done.usage,
         "closed": done.closed,
+        "ambiguous": done.ambiguous,
     }
     extras = {
         "reasoning": answer.reasoning,

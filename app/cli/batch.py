@@ -5,7 +5,13 @@ from typing import Any
 
 import click
 
-from castwell.app.cli.options import EXISTING_FILE, POSITIVE, api_key_option, setting
+from castwell.app.cli.options import (
+    EXISTING_FILE,
+    POSITIVE,
+    api_key_option,
+    checked_locale,
+    setting,
+)
 from castwell.app.cli.serve import local_settings
 from castwell.app.client.transport import Transport
 
@@ -32,6 +38,9 @@ from castwell.app.client.transport import Transport
     "--max-tokens", help="For each row. A longer answer is closed early, and marked.", type=POSITIVE
 )
 @click.option("--temperature", default=0.0, show_default=True, type=click.FloatRange(0, 100))
+@click.option(
+    "--locale", help="How to read 03/04/2024 or 1.250, such as en-GB.", callback=checked_locale
+)
 @click.option("--encoding", help="Of INPUT, such as cp1252.", default="UTF-8", show_default=True)
 @click.option("--header-line", help="The line of a CSV file's header, if in doubt.", type=POSITIVE)
 def batch(
@@ -44,6 +53,7 @@ def batch(
     model: str | None,
     encoding: str,
     header_line: int | None,
+    locale: str | None,
     **sampling: Any,
 ) -> None:
     """Turn each row of INPUT into a record. Run it again to resume.
@@ -53,6 +63,8 @@ def batch(
     """
     from castwell.app.records.job import Job, run
 
+    if locale:  # otherwise it must stay out of a stored job's digest
+        sampling["locale"] = locale
     job = Job(source, schema, prompt, output, encoding, header_line, sampling)
     raise SystemExit(run(job, _transport(url, api_key, model)))
 

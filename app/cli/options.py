@@ -20,4 +20,13 @@ def setting(flag: str, description: str, **details: Any) -> Callable[[Any], Any]
     )
 
 
+def checked_locale(_context: click.Context, _option: object, name: str | None) -> str | None:
+    from castwell.grammars.values.locales import locale_name
+
+    try:
+        return name and locale_name(name)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 api_key_option = setting("--api-key", "The server's key, if it has one.")

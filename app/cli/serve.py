@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import click
 
-from castwell.app.cli.options import ABOVE_ZERO, EXISTING_FILE, POSITIVE, setting
+from castwell.app.cli.options import ABOVE_ZERO, EXISTING_FILE, POSITIVE, checked_locale, setting
 from castwell.app.core.settings import Settings
 from castwell.grammars.engines import EngineName
 from castwell.models.errors import StartError
@@ -132,6 +132,12 @@ _WORKER = _DEFAULTS.worker
 @setting(
     "--extra-keys/--no-extra-keys", "The default for `extra_keys`.", default=_DEFAULTS.extra_keys
 )
+@setting(
+    "--convert-values/--no-convert-values",
+    "The default for `convert_values`.",
+    default=_DEFAULTS.convert_values,
+)
+@setting("--locale", "The default for `locale`, such as en-GB.", callback=checked_locale)
 @setting(
     "--on-length",
     "The default for `on_length`.",

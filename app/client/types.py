@@ -33,6 +33,8 @@ class Options(TypedDict, total=False):
     confidence: bool
     describe_schema: bool
     extra_keys: bool
+    convert_values: bool
+    locale: str
     on_length: Literal["error", "close"]
     max_reasoning_tokens: int
     chat_template_kwargs: Mapping[str, Any]
@@ -56,6 +58,7 @@ class Result[T]:
     reasoning: str | None = None
     confidence: dict[str, float] | None = None  # by JSON Pointer, if asked for
     probabilities: dict[str, float] | None = None  # by choice, if they were scored
+    ambiguous: list[str] = field(default_factory=list)  # the pointers of values with two readings
 
 
 @dataclass(frozen=True)

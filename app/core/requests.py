@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from castwell.grammars.constraint import Constraint
 from castwell.models.chat.prompt import ChatPrompt, Prompt
-from castwell.models.protocol import Budget, Report, Sampling
+from castwell.models.protocol import Budget, Report, Sampling, Values
 
 ToolChoice = Literal["auto", "required", "none"]
 
@@ -76,6 +76,7 @@ class Request:
     budget: Budget = field(default_factory=Budget)  # for an answer with its reasoning
     max_reasoning_tokens: int | None = None
     stop: tuple[str, ...] = ()
+    values: Values = field(default_factory=Values)
     report: Report = field(default_factory=Report)
     method: CallTools | Decide | Validate | None = None  # None just writes the text
 

@@ -23,6 +23,8 @@ class Settings:
     max_body_bytes: int = 8 << 20
     describe_schema: bool = True
     extra_keys: bool = False
+    convert_values: bool = True
+    locale: str | None = None
     on_length: OnLength = "error"
 
     @property

@@ -182,7 +182,10 @@ class AnswerWriter:
         sample = self.sample ^ (next(self._requests_made) << 32)
         sampling = self.request.sampling
         prefill = Prefill(self.prefill)
-        return Generate(self.prompt, constraint, sampling, sample, budget, stop, prefill, report)
+        values = self.request.values
+        return Generate(
+            self.prompt, constraint, sampling, sample, budget, stop, prefill, report, values
+        )
 
     async def _write(self, request: Generate, param: str | None) -> AsyncIterator[Delta]:
         async for reply in self.group.replies(request, param):

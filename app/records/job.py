@@ -45,6 +45,7 @@ class _Reply(msgspec.Struct):
     value: Any
     finish_reason: str
     closed: list[str]
+    ambiguous: list[str] = []
 
 
 def run(job: Job, transport: Transport) -> int:
@@ -145,7 +146,11 @@ async def _result_of(row: Row, connection: Connection, fields: dict[str, Any]) -
         reply = await connection.call("json", {**fields, "prompt": row.prompt}, _Reply)
     except (RequestError, ServerError) as error:
         return Result(row.cells, "failed", note=str(error))
+    notes = []
+    status = "ok"
     if reply.finish_reason == "length":
-        note = f"cut short or filled in: {' '.join(reply.closed)}"
-        return Result(row.cells, "closed", reply.value, note)
-    return Result(row.cells, "ok", reply.value)
+        status = "closed"
+        notes.append(f"cut short or filled in: {' '.join(reply.closed)}")
+    if reply.ambiguous:
+        notes.append(f"ambiguous: {' '.join(reply.ambiguous)}")
+    return Result(row.cells, status, reply.value, "; ".join(notes) or None)

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Hashable, Iterable
 
-from castwell.grammars.cursor import Cursor, Field, Hint
+from castwell.grammars.cursor import Cursor, Expected, Field, Hint
 
 
 class Bans:
@@ -95,6 +95,10 @@ class _BanningCursor(Cursor):
     @property
     def value_bytes(self) -> int | None:
         return self._inner.value_bytes
+
+    @property
+    def expected(self) -> Expected:
+        return self._inner.expected
 
     def hint(self) -> Hint:
         return self._inner.hint()

@@ -4,6 +4,7 @@ The sampler offers tokens, best first, and the guide takes the first that the cu
 that leaves a way to finish. If it takes none, `recover` follows a plan or rolls back.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from castwell.grammars.constraint import BudgetTooSmallError
@@ -42,18 +43,23 @@ class Guide:
         bans: Bans = NO_BANS,
         drops_space: bool = False,
         first_plan: Plan | None = None,
+        wrap: Callable[[Cursor], Cursor] | None = None,
     ) -> None:
         """With `closing`, the text is steered to an end within the budget.
 
         With `drops_space`, a space may come first, and is then no part of the text.
         Under bans, pass the result of `find_first_plan` if it is known.
+        `wrap` gives a cursor that allows other spellings of values, and converts them.
         """
         self.compiled = compiled
         self._vocabulary = vocabulary
         self._banned_tokens = bans.tokens
+        self.allows_any_text = compiled is None and not bans
         self._always_plans = compiled is not None and bool(bans)
 
         start = bans.guard(compiled.start if compiled else FreeCursor())
+        if wrap:
+            start = wrap(start)
         # A SentencePiece model begins its answer with a space that is no part of it.
         drops_space = drops_space or vocabulary.drops_leading_space
         if drops_space and compiled and start.advance(b" "):
@@ -100,13 +106,22 @@ class Guide:
         """Whether offering more tokens for this position is a waste of time."""
         return self._offers.is_dead_end or self._offers.refusals >= _MAX_REFUSALS
 
+    def allows(self, token: int) -> bool:
+        """Whether the constraint and the bans allow the token next. The budget may not."""
+        if token in self._banned_tokens:
+            return False
+        cursor = self.output.cursor
+        if not self._vocabulary.tokens[token]:
+            return token in self._vocabulary.end_tokens and cursor.is_accepting
+        return cursor.advance(self.output.next_bytes(token)) is not None
+
     def offer(self, token: int, after: Cursor | None = None) -> bool:
         """Take the token if it may come next. Pass the cursor after it, if that is known."""
         if token in self._banned_tokens:
             return False
         cursor = self.output.cursor
         if not self._vocabulary.tokens[token]:
-            self.chose_to_end = token in self._vocabulary.end_tokens and cursor.is_accepting
+            self.chose_to_end = self.allows(token)
             return self.chose_to_end
 
         data = self.output.next_bytes(token)

@@ -15,6 +15,8 @@ class Masks:
         self._output = output
         self._vocabulary = output.vocabulary
         self._matcher = matcher
+        self._converted_tokens: list[int] = []  # spell the text, with its values converted
+        self._tokens_converted = 0  # how many of the output's tokens those stand for
         self.are_loose = False  # one has allowed many tokens where the cursor allows few
 
     def compute_mask(self) -> Mask | None:
@@ -28,6 +30,8 @@ class Masks:
     def fill_bitmask(self, bitmask: Bitmask, draft: list[int], cursor: Cursor) -> bool:
         """Write the mask at `cursor`, which the draft leads to. Return False if there is none."""
         if self._output.drops_next_space:  # the engine knows nothing of that space
+            return False
+        if not self._engine_can_follow(cursor):
             return False
         if not self._matcher.fill(bitmask, self._tokens_for_engine(), draft):
             return False
@@ -47,12 +51,27 @@ class Masks:
                 octets[index] &= 0xFF ^ (1 << bit)
         return True
 
+    def _engine_can_follow(self, cursor: Cursor) -> bool:
+        """It reads converted text, and is fed a draft as it is written."""
+        current = self._output.cursor
+        is_decided = cursor.undecided_from is None and current.undecided_from is None
+        return is_decided and cursor.latest_conversion is current.latest_conversion
+
     def _tokens_for_engine(self) -> list[int]:
+        """Each result extends the last."""
         output = self._output
-        if not output.drops_space:
-            return output.tokens
-        first_without_space = bytes(output.text[: output.length_after(1)])
-        return [*self._vocabulary.encode(first_without_space), *output.tokens[1:]]
+        done = self._tokens_converted
+        start = output.length_after(done)
+        if output.conversions(start):
+            tokens = self._vocabulary.encode_uncached(output.converted(start))
+        elif output.drops_space and not done:
+            first_without_space = bytes(output.text[: output.length_after(1)])
+            tokens = (*self._vocabulary.encode(first_without_space), *output.tokens[1:])
+        else:
+            tokens = tuple(output.tokens[done:])
+        self._converted_tokens += tokens
+        self._tokens_converted = len(output.tokens)
+        return self._converted_tokens
 
     def compute_first_byte_mask(self) -> Mask:
         """Return the tokens that begin with a byte which the cursor allows. It needs no engine."""
@@ -66,3 +85,5 @@ class Masks:
     def reset(self) -> None:
         """Call this when tokens have been taken back."""
         self._matcher.reset()
+        self._converted_tokens = []
+        self._tokens_converted = 0

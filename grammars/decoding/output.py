@@ -1,6 +1,6 @@
 """The tokens of one answer so far, with their text and the cursor after each."""
 
-from castwell.grammars.cursor import Cursor
+from castwell.grammars.cursor import Conversion, Cursor, conversions_from
 from castwell.grammars.vocabulary import Vocabulary
 
 
@@ -45,3 +45,32 @@ class Output:
 
     def length_after(self, token_count: int) -> int:
         return self._lengths[token_count]
+
+    def conversions(self, start: int = 0) -> list[Conversion]:
+        """Return those that end after an offset in `text`."""
+        return conversions_from(self.cursor.latest_conversion, lambda each: each.end <= start)
+
+    def converted(self, start: int = 0, end: int | None = None) -> bytes:
+        """Return a stretch of `text` as the caller gets it."""
+        end = len(self.text) if end is None else end
+        pieces: list[bytes | bytearray] = []
+        for conversion in self.conversions(start):
+            if start <= conversion.start and conversion.end <= end:
+                pieces += [self.text[start : conversion.start], conversion.text]
+                start = conversion.end
+        return b"".join([*pieces, self.text[start:end]])
+
+    def decided_length(self, token_count: int, length: int) -> int:
+        """Cut a length within the first tokens, so that no conversion can straddle it."""
+        undecided_from = self._cursors[token_count].undecided_from
+        if undecided_from is not None:
+            length = min(length, undecided_from)
+        return min([length, *(conversion.start for conversion in self.conversions(length))])
+
+    def ambiguous_pointers(self) -> list[str]:
+        """Return the values whose spelling had several readings. A regex's whole text is one."""
+        starts = [each.start for each in self.conversions() if each.is_ambiguous]
+        if not starts:
+            return []
+        pointers = {field.start: field.pointer for field in self.cursor.fields(ended=True)}
+        return [pointers.get(start, "") for start in starts]

@@ -33,6 +33,10 @@ class LiteralsReader(Reader):
         shortest = min(self.texts[first:end], key=len)
         return shortest[len(state) :]
 
+    def starting_with(self, prefix: bytes, max_count: int) -> list[bytes]:
+        first = bisect_left(self.texts, prefix)
+        return [text for text in self.texts[first : first + max_count] if text.startswith(prefix)]
+
     def is_accepting(self, state: bytes) -> bool:
         return self.texts[bisect_left(self.texts, state)] == state
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any
 
-from castwell.grammars.cursor import LONGEST_HINT, Cursor, Hint
+from castwell.grammars.cursor import LONGEST_HINT, NOTHING_EXPECTED, Cursor, Expected, Hint
 
 
 class Reader(ABC):
@@ -37,12 +37,19 @@ class Reader(ABC):
 class ReaderCursor(Cursor):
     """Follows a text that is a single unit: a regex's match or a choice."""
 
-    __slots__ = ("_free_bytes", "_reader", "_state")
+    __slots__ = ("_expected", "_free_bytes", "_reader", "_state")
 
-    def __init__(self, reader: Reader, state: Any = None, free_bytes: int = 0) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        state: Any = None,
+        free_bytes: int = 0,
+        expected: Expected = NOTHING_EXPECTED,
+    ) -> None:
         self._reader = reader
         self._state = reader.start if state is None else state
         self._free_bytes = free_bytes
+        self._expected = expected
 
     def advance(self, data: bytes) -> Cursor | None:
         state = self._state
@@ -76,6 +83,10 @@ class ReaderCursor(Cursor):
     @property
     def free_bytes(self) -> int:
         return self._free_bytes
+
+    @property
+    def expected(self) -> Expected:
+        return self._expected
 
     def hint(self) -> Hint:
         if self.allows_many_tokens:

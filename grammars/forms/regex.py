@@ -8,6 +8,7 @@ from castwell.grammars.automata.dfa import build_dfa
 from castwell.grammars.automata.expr import ROOT, Lexeme, Rules
 from castwell.grammars.constraint import UnsatisfiableError
 from castwell.grammars.cursor import Cursor, Form
+from castwell.grammars.forms.kinds import kinds_matched_by
 from castwell.grammars.forms.pattern_reader import PatternReader
 from castwell.grammars.forms.reader import ReaderCursor
 from castwell.grammars.syntax.regex import parse_regex
@@ -22,9 +23,10 @@ class RegexForm(Form):
             raise UnsatisfiableError("no text matches the regex")
         self._pattern = pattern
         self._reader = PatternReader(dfa)
+        self._expected = frozenset((kind, "") for kind in kinds_matched_by(dfa))
 
     def start(self) -> Cursor:
-        return ReaderCursor(self._reader)
+        return ReaderCursor(self._reader, expected=self._expected)
 
     def sketch(self) -> Rules:
         return {ROOT: Lexeme(parse_regex(self._pattern))}

@@ -19,6 +19,9 @@ class TextPrompt(msgspec.Struct, frozen=True, tag=True):
     document: str
     cache_salt: str = ""
 
+    def callers_texts(self) -> tuple[list[str], list[str]]:
+        return [], [self.document]
+
 
 class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
     messages: list[Message] = []
@@ -31,6 +34,14 @@ class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
 
     def with_instruction(self, instruction: str) -> ChatPrompt:
         return msgspec.structs.replace(self, instructions=(*self.instructions, instruction))
+
+    def callers_texts(self) -> tuple[list[str], list[str]]:
+        """Return the caller's instructions, and then the texts that they are about."""
+        instructions = [each["content"] for each in self.messages if each["role"] == "system"]
+        inputs = [each["content"] for each in self.messages if each["role"] != "system"]
+        if self.document is not None:
+            inputs.append(self.document)
+        return instructions, inputs
 
     def conversation(self) -> list[Message]:
         """The server's parts go ahead of the text that varies, so that the cache shares them."""

@@ -88,17 +88,15 @@ class Generation(Sequence):
             stopped_by=stop.string if stop else None,
             scores=self._scores()[:scored_tokens],
             confidence=self.scorer.confidence() if self.scorer else None,
+            ambiguous=guide.output.ambiguous_pointers(),
         )
 
     def _validated_text(self) -> str:
         guide = self.guide
-        data = guide.output.text
         stop = self._stop_strings.found
-        if stop:
-            data = data[: stop.offset]
-        elif not guide.output.cursor.is_accepting:
+        if not (stop or guide.output.cursor.is_accepting):
             raise self._incomplete()
-        text = data.decode(errors="replace")
+        text = guide.output.converted(0, stop.offset if stop else None).decode(errors="replace")
         fault = guide.compiled and guide.compiled.form.fault(text)
         if fault:
             message = f"the generated text failed validation: {fault}"
@@ -111,5 +109,5 @@ class Generation(Sequence):
             cause = "the model was caught in a loop before the text was complete"
         advice = 'allow more `max_tokens`, or set `on_length` to "close"'
         message = f"{cause}; {advice}"
-        text = self.guide.output.text.decode(errors="ignore")
+        text = self.guide.output.converted().decode(errors="ignore")
         return RequestError("max_tokens_reached", message, "max_tokens", text)

@@ -11,10 +11,12 @@ from typing import NamedTuple
 from castwell.grammars import limits
 from castwell.grammars.compile.cache import Entry, GrammarCache
 from castwell.grammars.constraint import BudgetTooSmallError
+from castwell.grammars.cursor import Cursor
 from castwell.grammars.decoding.bans import Bans
 from castwell.grammars.decoding.closing import Plan
 from castwell.grammars.decoding.compiled import Compiled
 from castwell.grammars.decoding.guide import Guide
+from castwell.grammars.values.spellings import Spellings
 from castwell.grammars.vocabulary import Vocabulary
 from castwell.models.chat.renderer import Renderer
 from castwell.models.engine.generation import Generation
@@ -144,8 +146,11 @@ class Preprocessor:
         stats = Stats()
 
         def start(compiled: Compiled | None, plan: Plan | None = None) -> None:
+            wrap = _value_conversion(group, request, compiled)
             try:
-                guide = Guide(compiled, self._vocabulary, budget, closing, bans, drops_space, plan)
+                guide = Guide(
+                    compiled, self._vocabulary, budget, closing, bans, drops_space, plan, wrap
+                )
             except BudgetTooSmallError as error:
                 raise BudgetTooSmallError(f"{error}, and {limit}") from None
             generation = _generation(task, request, prompt, guide)
@@ -247,6 +252,19 @@ class Preprocessor:
                 message = f"other requests' constraints fill the {max_bytes >> 20} MiB set aside"
                 raise RequestError("overloaded", message)
         group.large_constraints.add(compiled)
+
+
+def _value_conversion(
+    group: Group, request: Generate, compiled: Compiled | None
+) -> Callable[[Cursor], Cursor] | None:
+    if compiled is None or not request.values.convert:
+        return None
+    locale = request.values.locale
+    spellings = group.once(
+        ("spellings", id(request.prompt)),
+        lambda: Spellings(*request.prompt.callers_texts(), locale),
+    )
+    return spellings.wrap if spellings.prepare(compiled.form) else None
 
 
 def _generation(task: _Task, request: Generate, prompt: PreparedPrompt, guide: Guide) -> Generation:

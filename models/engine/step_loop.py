@@ -199,7 +199,7 @@ class StepLoop:
     def _postprocess(self, done: _Pass) -> None:
         outputs = PassOutputs(self._runner.logits)
         if done.samples:
-            outputs = PassOutputs(done.samples.logits, done.samples.wait())
+            outputs = PassOutputs(done.samples.logits, done.samples.wait(), done.samples.contenders)
         self._host_time.begin_phase()
         for decoding in sorted(done.decodings, key=lambda each: each.generation.last_served):
             generation = decoding.generation

@@ -34,7 +34,7 @@ class StopStrings:
         compiled = self._guide.compiled
         if compiled is None:
             return True
-        return compiled.form.fault(self._guide.output.text[:offset].decode()) is None
+        return compiled.form.fault(self._guide.output.converted(0, offset).decode()) is None
 
     def safe_length(self, start: int, end: int) -> int:
         """Return `end`, less whatever after `start` may be the beginning of a stop string."""

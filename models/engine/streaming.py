@@ -28,10 +28,11 @@ class Stream:
             length = self._stop_strings.found.offset
         elif not is_last:
             length = self._stop_strings.safe_length(self._sent_bytes, length)
+            length = output.decided_length(token_count, length)
 
         # Only free text can end in the middle of a character.
         flush = is_last and self._guide.compiled is None
-        text = self._decoder.decode(output.text[self._sent_bytes : length], final=flush)
+        text = self._decoder.decode(output.converted(self._sent_bytes, length), final=flush)
         fields = output.cursor_after(token_count).fields(self._sent_fields, ended=is_last)
         new_scores = scores[self._sent_tokens : token_count]
         self._sent_bytes = length
@@ -39,7 +40,9 @@ class Stream:
         self._sent_tokens = token_count
 
         values = [
-            (pointer, output.text[start:end].decode()) for pointer, start, end in fields if pointer
+            (pointer, output.converted(start, end).decode())
+            for pointer, start, end in fields
+            if pointer
         ]
         if not (text or values or new_scores):
             return None

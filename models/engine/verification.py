@@ -8,11 +8,13 @@ from typing import NamedTuple
 from castwell.models.arrays import Logits, TokenIds
 from castwell.models.engine.generation import Generation
 from castwell.models.sampling.drafter import Draft, Drafter
+from castwell.models.sampling.refusals import Contenders
 
 
 class PassOutputs(NamedTuple):
     logits: Callable[[int, TokenIds | None], Logits]  # as `Runner.logits`
     best_tokens: list[list[int]] | None = None  # for each output, if the device has sampled them
+    contenders: Callable[[int], Contenders] | None = None  # as `DeviceSamples.contenders`
 
 
 def verify(
@@ -81,7 +83,12 @@ def _candidates(generation: Generation, outputs: PassOutputs, output: int) -> It
     guide = generation.guide
     if generation.forced:
         return [generation.forced[len(guide.output.tokens)]]
-    ranked = generation.sampler.ranked(guide, partial(outputs.logits, output))
+    sampler = generation.sampler
+    ranked = sampler.ranked(guide, partial(outputs.logits, output))
     if outputs.best_tokens is None:
         return ranked
+    if sampler.truncates and outputs.contenders and not guide.allows_any_text:
+        is_sound = sampler.are_all_allowed(outputs.contenders(output), guide)
+        if not is_sound:  # the device knows only the mask
+            return ranked
     return chain(outputs.best_tokens[output], ranked)

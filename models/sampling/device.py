@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 from castwell.grammars.decoding.guide import Guide
 from castwell.models.arrays import Logits, TokenIds
 from castwell.models.sampling.drafter import Draft
+from castwell.models.sampling.refusals import Contenders
 from castwell.models.sampling.sampler import Sampler
 
 
@@ -21,6 +22,9 @@ class DeviceSamples(Protocol):
 
     def wait(self) -> list[list[int]]:
         """Return each output's best few tokens, supposing that the draft before it holds."""
+
+    def contenders(self, output: int) -> Contenders:
+        """After `wait`: for an output that was truncated, the likeliest tokens in its mask."""
 
     def logits(self, output: int, tokens: TokenIds | None) -> Logits:
         """As `Runner.logits`, but for this pass even if a later one has begun."""

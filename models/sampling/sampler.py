@@ -13,11 +13,13 @@ from castwell.grammars.decoding.guide import Guide
 from castwell.models.arrays import Logits, TokenIds
 from castwell.models.protocol import Sampling
 from castwell.models.sampling.noise import noisy
+from castwell.models.sampling.refusals import CONTENDERS, Contenders, find_refused
 from castwell.models.sampling.rules import penalised, within_top_p
 
 BAN = -100  # a `logit_bias` this low forbids the token outright
 
 _QUICK_TRIES = 6  # before it pays to sort the vocabulary
+_MAX_CHECKED = 1024  # tokens, before truncating
 _WORTH_SIFTING = 256  # tokens; trying fewer is quicker than finding which first bytes are allowed
 
 
@@ -110,6 +112,10 @@ class Sampler:
             return
         position = len(guide.output.tokens)
         if self.truncates:
+            # Offering these changes no choice, but may show the guide a dead end.
+            yield from self._strike_refused(candidates, scores, guide)[:_QUICK_TRIES]
+            if scores.max() == -np.inf:
+                return
             kept = self._truncate(scores)
             sampled = noisy(scores[kept], candidates[kept], self.temperature, self.seed, position)
             yield from map(int, candidates[kept[np.argsort(-sampled)]])
@@ -149,6 +155,29 @@ class Sampler:
         adjusted = penalised(logits[indexes], penalties, offsets)
         logits[indexes[is_candidate]] = adjusted[is_candidate]
 
+    def are_all_allowed(self, contenders: Contenders, guide: Guide) -> bool:
+        """Whether truncating over the mask gives what truncating over the constraint would."""
+        refused, is_complete = find_refused(contenders, guide, self.temperature, self.top_k)
+        return is_complete and not refused
+
+    def _strike_refused(self, candidates: TokenIds, logits: Logits, guide: Guide) -> list[int]:
+        """Take out likely tokens that the guide refuses. Return those that were the likeliest."""
+        if guide.allows_any_text:
+            return []
+        likeliest: list[int] = []
+        for count in (CONTENDERS, _MAX_CHECKED):
+            best = _top_indexes(logits, count)
+            contenders = Contenders(candidates[best].tolist(), logits[best].tolist())
+            refused, is_complete = find_refused(contenders, guide, self.temperature, self.top_k)
+            logits[best[refused]] = -np.inf
+            if count == CONTENDERS:
+                leading = [rank for place, rank in enumerate(refused) if rank == place]
+                likeliest = [contenders.tokens[rank] for rank in leading]
+            if is_complete or len(best) == len(logits):
+                break
+            logits[~guide.masks.compute_first_byte_mask()[candidates]] = -np.inf
+        return likeliest
+
     def _truncate(self, logits: Logits) -> TokenIds:
         """Apply min_p, top_k and top_p, in that order, and return the indexes that are left."""
         scaled = (logits - logits.max()) / np.float32(max(self.temperature, 1e-6))
@@ -166,6 +195,14 @@ class Sampler:
         total = weights.sum() if only_floor_applied else weights[kept].sum()
         count = np.count_nonzero(within_top_p(weights[kept], self.top_p, total))
         return kept[: max(count, 1)]
+
+
+def _top_indexes(logits: Logits, count: int) -> TokenIds:
+    """Return those of the largest logits, in order."""
+    indexes = np.arange(len(logits))
+    if count < len(logits):
+        indexes = np.argpartition(-logits, count)[:count]
+    return indexes[np.argsort(-logits[indexes], kind="stable")]
 
 
 def _best_first(candidates: TokenIds, scores: Logits, guide: Guide) -> Iterator[int]:

@@ -208,7 +208,12 @@ class _Turn:
     def _finish(self) -> Answer:
         done = self._said or self._writer.latest
         if self._calls:
-            done = replace(self._arguments[-1], text="", scores=[])
+            ambiguous = [
+                f"/{index}{pointer}"
+                for index, arguments in enumerate(self._arguments)
+                for pointer in arguments.ambiguous
+            ]
+            done = replace(self._arguments[-1], text="", scores=[], ambiguous=ambiguous)
         if self._calls and self._said:
             done = replace(done, text=self._said.text, scores=self._said.scores)
         if self._is_out_of_tokens:

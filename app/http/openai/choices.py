@@ -94,6 +94,8 @@ def _ending(event: Event) -> Json:
         ending["finish_reason"] = "tool_calls"
     if event.done.closed:
         ending["closed"] = event.done.closed
+    if event.done.ambiguous:
+        ending["ambiguous"] = event.done.ambiguous
     return ending
 
 

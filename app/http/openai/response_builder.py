@@ -88,6 +88,8 @@ class ResponseBuilder:
         if answer.done.finish_reason == "length":
             self.response["status"] = "incomplete"
             self.response["incomplete_details"] = {"reason": "max_output_tokens"}
+        if answer.done.ambiguous:
+            self.response["ambiguous"] = answer.done.ambiguous
         usage = answer.done.usage
         self.response["usage"] = {
             "input_tokens": usage.prompt_tokens,

@@ -8,6 +8,7 @@ from castwell.grammars import limits
 from castwell.grammars.constraint import TooComplexError
 from castwell.grammars.forms.literals_reader import LiteralsReader
 from castwell.grammars.forms.schema.alternatives import Alternative
+from castwell.grammars.forms.schema.decimals import narrow_decimals
 from castwell.grammars.forms.schema.graph import (
     ROOT_NODE,
     ArrayVariant,
@@ -46,6 +47,7 @@ class GraphBuilder:
         for node, terms in enumerate(self.terms):  # grows as variants name the nodes inside them
             checks = root_checks if node == ROOT_NODE else ANY
             alternatives = rewriter.algebra.with_checks(rewriter.rewrite(terms), checks)
+            alternatives = narrow_decimals(rewriter.document, terms, alternatives)
             self.variants.append([self._variant(node, each) for each in alternatives])
         self.graph = find_shortest_texts(self._validators, self.variants)
 

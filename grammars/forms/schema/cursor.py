@@ -3,13 +3,14 @@
 from collections.abc import Hashable
 from typing import Self
 
-from castwell.grammars.cursor import Cursor, Field, Hint
+from castwell.grammars.cursor import NOTHING_EXPECTED, Cursor, Expected, Field, Hint
 from castwell.grammars.forms.schema.endings import cheapest_ending
 from castwell.grammars.forms.schema.frames import Option
 from castwell.grammars.forms.schema.hints import next_hint
 from castwell.grammars.forms.schema.parser import (
     AFTER_VALUE,
     BEFORE_KEY,
+    BEFORE_VALUE,
     DONE,
     IN_KEY,
     IN_SCALAR,
@@ -110,6 +111,14 @@ class JsonCursor(ParserState, Cursor):
                 if isinstance(reader, StringReader):
                     return written - 1  # for the opening quote
         return written
+
+    @property
+    def expected(self) -> Expected:
+        expected = NOTHING_EXPECTED
+        if self.phase is BEFORE_VALUE:
+            for node, _ in self.frame.slots:
+                expected |= self.graph.expected.get(node, NOTHING_EXPECTED)
+        return expected
 
     def fields(self, after: int = 0, ended: bool = False) -> list[Field]:
         closed = self._closed_values

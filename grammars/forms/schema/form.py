@@ -6,10 +6,11 @@ import jsonschema_rs
 
 from castwell.grammars.automata.expr import Rules
 from castwell.grammars.constraint import TooComplexError
-from castwell.grammars.cursor import Cursor, Form
+from castwell.grammars.cursor import Cursor, Expected, Form
 from castwell.grammars.forms.schema.build import GraphBuilder
 from castwell.grammars.forms.schema.cursor import JsonCursor
 from castwell.grammars.forms.schema.document import Document
+from castwell.grammars.forms.schema.expected import find_expected
 from castwell.grammars.forms.schema.graph import ROOT_NODE
 from castwell.grammars.forms.schema.pointers import pointer_to
 from castwell.grammars.forms.schema.refusal import explain_refusal
@@ -30,12 +31,16 @@ class JsonForm(Form):
         if not built.graph.live[ROOT_NODE]:
             raise explain_refusal(document, built)
         self._graph = built.graph
+        self._graph.expected = find_expected(self._graph)
 
     def start(self) -> Cursor:
         return JsonCursor(self._graph, ROOT_NODE)
 
     def sketch(self) -> Rules:
         return sketch(self._graph)
+
+    def all_expected(self) -> set[Expected]:
+        return set(self._graph.expected.values())
 
     def warm(self) -> None:
         self._graph.validators.whole()

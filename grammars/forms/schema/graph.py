@@ -13,6 +13,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple
 
 from castwell.grammars import limits
+from castwell.grammars.cursor import Expected
 from castwell.grammars.forms.reader import Reader
 from castwell.grammars.forms.schema.terms import ANY, Terms
 from castwell.grammars.forms.schema.validators import Validators
@@ -27,6 +28,7 @@ class Graph:
     validators: Validators
     live: list[list[Variant]]  # for each node, the variants for which a text is known
     shortest: list[bytes | None]  # for each node, the shortest of those texts
+    expected: dict[int, Expected] = field(default_factory=dict)  # by node
 
 
 @dataclass(eq=False)

@@ -13,6 +13,7 @@ from castwell.models.runners.cuda.sampler_kernel import score
 from castwell.models.runners.tensors import fetch_logits, upload
 from castwell.models.sampling.device import SamplingTask
 from castwell.models.sampling.noise import noise_key, noisy
+from castwell.models.sampling.refusals import CONTENDERS, Contenders
 from castwell.models.sampling.rules import penalised, within_top_p
 from castwell.models.sampling.sampler import Adjustments, Sampler
 
@@ -68,8 +69,12 @@ class _SamplingBatch:
 
 
 class CudaSamples:
-    def __init__(self, logits: torch.Tensor, best: torch.Tensor) -> None:
+    def __init__(
+        self, logits: torch.Tensor, best: torch.Tensor, contenders: list[torch.Tensor]
+    ) -> None:
+        """`contenders` is their tokens and their logits, or nothing if no output was truncated."""
         self._logits = logits
+        self._contenders = [each.to("cpu", non_blocking=True) for each in contenders]
         self._best = best.to("cpu", non_blocking=True)
         self._arrived = torch.cuda.current_stream().record_event() if best.is_cuda else None
 
@@ -81,6 +86,9 @@ class CudaSamples:
             while row and row[-1] == _NO_TOKEN:
                 row.pop()
         return rows
+
+    def contenders(self, output: int) -> Contenders:
+        return Contenders(*(each[output].tolist() for each in self._contenders))
 
     def logits(self, output: int, tokens: TokenIds | None) -> Logits:
         return fetch_logits(self._logits[output], tokens)
@@ -139,8 +147,11 @@ class CudaSampler:
             launch(*inputs, scores, size, _BLOCK)
 
         truncated = [row for row, sampler in enumerate(batch.samplers) if sampler.truncates]
+        contenders = []
         if truncated:
             fill_scores(torch.zeros_like(cutoffs))  # masked, and without noise
+            likeliest = scores.topk(min(CONTENDERS, size))
+            contenders = [likeliest.indices, likeliest.values]
         for start in range(0, len(truncated), _SORTED_AT_ONCE):
             rows = truncated[start : start + _SORTED_AT_ONCE]
             indexes = upload(np.array(rows), device)
@@ -150,7 +161,7 @@ class CudaSampler:
         fill_scores(upload(temperatures, device))
         best, tokens = scores.topk(_CANDIDATES)
         tokens = tokens.masked_fill(best == -torch.inf, _NO_TOKEN)
-        return CudaSamples(self._runner.all_logits, tokens)
+        return CudaSamples(self._runner.all_logits, tokens, contenders)
 
 
 def _adjusted(logits: torch.Tensor, adjustments: list[Adjustments]) -> torch.Tensor:

@@ -48,7 +48,7 @@ class Field(NamedTuple):
 
 
 # "null" is a string that may be null, and "absent" a date, time or decimal that may be.
-ValueKind = Literal["number", "decimal", "date", "time", "date-time", "null", "absent"]
+ValueKind = Literal["integer", "number", "decimal", "date", "time", "date-time", "null", "absent"]
 Expected = frozenset[tuple[ValueKind, str]]  # each kind, with the quote that goes around it
 
 NOTHING_EXPECTED: Expected = frozenset()

@@ -12,6 +12,7 @@ from castwell.grammars.values.source import Meaning
 
 _MAX_CHARACTERS = 40
 _MAX_GROUPS = 5
+_TELLING_DIGITS = 5  # fewer may well be the digits of some other number
 _CONTEXT = 16  # characters on either side
 
 _RUN = re.compile(r"[0-9]+(?:[.,'\u2019\u00a0\u202f\u2009][0-9]+)*")
@@ -39,6 +40,16 @@ _AFTER = regex.compile(
 _OPENS_VALUE = re.compile(r"(?:^|[:=|\n\t]|  |\b(?:is|was|of|at|to)) *\Z")
 
 
+Meanings = dict[str, Meaning[Decimal]]  # by spelling
+
+
+class FoundAmounts(NamedTuple):
+    """Only spellings that JSON would refuse, or would read otherwise."""
+
+    spellings: Meanings
+    slips: Meanings  # the right digits with the wrong marks, as 1.23456 is for 1.234,56
+
+
 class Amount(NamedTuple):
     """A number in a text, with what stands around it."""
 
@@ -50,26 +61,36 @@ class Amount(NamedTuple):
     is_enclosed: bool
 
 
-def find_amounts(text: str, locale: str | None) -> dict[str, Meaning[Decimal]]:
-    """Return the meaning of each spelling that JSON would refuse, or would read otherwise."""
+def find_amounts(text: str, locale: str | None) -> FoundAmounts:
     amounts = list(dict.fromkeys(_amounts(text)))
     mark = _decimal_mark(amounts, locale)
-    meanings: dict[str, Meaning[Decimal]] = {}
-    rewritten: dict[str, Meaning[Decimal]] = {}
+    copies: Meanings = {}
+    rewritings: Meanings = {}
+    slips: Meanings = {}
     stated: set[Decimal] = set()
     # Digits that also stand without a sign keep that meaning.
     for amount in sorted(amounts, key=lambda amount: amount.sign != "none"):
         unsigned = _unsigned_meaning(amount, mark)
         signed = _signed(unsigned, amount)
         stated.add(signed.values[0])
-        for spelling, meaning in _spellings(amount, unsigned, signed):
-            meanings.setdefault(spelling, meaning)
+        for spelling, meaning in _copies(amount, unsigned, signed):
+            copies.setdefault(spelling, meaning)
         for spelling, meaning in _rewritings(unsigned, signed):
-            rewritten.setdefault(spelling, meaning)
+            rewritings.setdefault(spelling, meaning)
+        for spelling in _slips(amount):
+            slips.setdefault(spelling, signed)
+            slips.setdefault(f"-{spelling}", _negated(unsigned))
 
-    for spelling, meaning in rewritten.items():
+    for spelling, meaning in rewritings.items():
         if Decimal(spelling) not in stated or not meaning.is_sure:
-            meanings.setdefault(spelling, meaning)
+            copies.setdefault(spelling, meaning)
+    for spelling in list(slips):
+        if spelling in copies or abs(Decimal(spelling)) in stated:
+            del slips[spelling]
+    return FoundAmounts(_unlike_json(copies), _unlike_json(slips))
+
+
+def _unlike_json(meanings: Meanings) -> Meanings:
     return {
         spelling: meaning
         for spelling, meaning in meanings.items()
@@ -182,7 +203,7 @@ def _signed(unsigned: Meaning[Decimal], amount: Amount) -> Meaning[Decimal]:
     return unsigned
 
 
-def _spellings(
+def _copies(
     amount: Amount, unsigned: Meaning[Decimal], signed: Meaning[Decimal]
 ) -> Iterator[tuple[str, Meaning[Decimal]]]:
     """A model may copy the digits with or without what stands on either side."""
@@ -218,3 +239,18 @@ def _rewritings(
             yield shortest, meaning
             if "." not in shortest:
                 yield f"{shortest}.0", meaning
+
+
+def _slips(amount: Amount) -> Iterator[str]:
+    """A model that knows JSON to have no commas drops them, even the decimal one."""
+    groups = _MARK.split(amount.digits)
+    digits = "".join(groups)
+    is_json = len(groups) == 1 or (len(groups) == 2 and "." in amount.digits)
+    is_telling = amount.currency or len(digits) >= _TELLING_DIGITS
+    if is_json or not is_telling or digits.startswith("0"):
+        return
+    yield digits
+    if amount.currency and len(groups[-1]) == 2:  # it may take the cents for a group
+        yield f"{digits}0"
+    for count in range(1, len(groups)):
+        yield f"{''.join(groups[:count])}.{''.join(groups[count:])}"

@@ -116,7 +116,25 @@ class Moments:
         return self._dates.get(spelling) or self._conventions.read(spelling)
 
     def time_of(self, spelling: str) -> Time | None:
-        return self.times.get(spelling) or read_time(spelling)
+        if spelling in self.times:
+            return self.times[spelling]
+        time = read_time(spelling)
+        return time and self._as_stated(time)
+
+    def _as_stated(self, time: Time) -> Time:
+        """A model that converts a time itself tends to lose its PM, or to put Z for its zone."""
+        alike = {
+            stated
+            for stated in self.times.values()
+            if (stated.hour % 12, stated.minute) == (time.hour % 12, time.minute)
+        }
+        if len(alike) != 1:
+            return time
+        (stated,) = alike
+        is_shifted = stated.zone and time.zone not in (None, "Z", stated.zone)
+        if stated.hour < time.hour or is_shifted:
+            return time
+        return time._replace(hour=stated.hour, zone=stated.zone or time.zone)
 
     def date_reader(self) -> Reader:
         return _with_literals(_own_dates(), list(self._dates))

@@ -5,12 +5,13 @@ from decimal import Decimal
 from functools import cached_property
 
 from castwell.grammars.cursor import Cursor, Expected, Form, ValueKind
-from castwell.grammars.values.amounts import find_amounts
+from castwell.grammars.values.amounts import FoundAmounts, Meanings, find_amounts
 from castwell.grammars.values.cursor import SettledCursor
 from castwell.grammars.values.moments import Moments, MomentSource
 from castwell.grammars.values.source import Meaning, Source, TableSource, Texts
 
 _NULL_WORD = re.compile(r"\bnull\b", re.IGNORECASE)
+_CENTS = re.compile(r"(?:C|(?<![A-Za-z])c)ents?(?![a-z])|[Pp]ence\b|[Mm]inor.?[Uu]nit|smallest")
 _NULL_SPELLINGS = ("null", "Null", "NULL")
 # These may be real strings, but are never a date or a decimal.
 _ABSENT_SPELLINGS = ("", "N/A", "n/a", "None", "none", "Unknown", "unknown", "Not specified")
@@ -19,8 +20,18 @@ _GROUP_DIGITS = 3
 
 
 class Spellings:
-    def __init__(self, instructions: list[str], inputs: list[str], locale: str | None) -> None:
-        """Both lists are the caller's texts. An instruction that speaks of null states none."""
+    def __init__(
+        self,
+        instructions: list[str],
+        inputs: list[str],
+        locale: str | None,
+        wants_cents: bool = False,
+    ) -> None:
+        """Both lists are the caller's texts. An instruction that speaks of null states none.
+
+        With `wants_cents`, 725 for 7,25 is no slip.
+        """
+        self._wants_cents = wants_cents or any(map(speaks_of_cents, instructions + inputs))
         self._inputs = inputs
         self._texts = instructions + inputs
         self._locale = locale
@@ -45,11 +56,8 @@ class Spellings:
 
     def _source(self, kind: ValueKind, quote: str) -> Source | None:
         match kind:
-            case "number":
-                # Before a JSON number, the engine's mask leaves out all else anyway.
-                return self._amounts_source("", first_characters="-0123456789")
-            case "decimal":
-                return self._amounts_source(quote)
+            case "integer" | "number" | "decimal":
+                return self._amounts_source(kind, quote)
             case "null":
                 if any(map(_NULL_WORD.search, self._inputs)):
                     return None
@@ -63,19 +71,28 @@ class Spellings:
         return Moments(self._texts, self._locale)
 
     @cached_property
-    def _amounts(self) -> dict[str, Meaning[Decimal]]:
-        amounts: dict[str, Meaning[Decimal]] = {}
-        for text in self._texts:
-            amounts |= find_amounts(text, self._locale)
-        return amounts
+    def _amounts(self) -> list[FoundAmounts]:
+        return [find_amounts(text, self._locale) for text in self._texts]
 
-    def _amounts_source(self, quote: str, first_characters: str | None = None) -> Source | None:
+    def _amounts_source(self, kind: ValueKind, quote: str) -> Source | None:
+        amounts: Meanings = {}
+        if kind != "integer" and not self._wants_cents:  # an integer is often a count of cents
+            for found in self._amounts:
+                amounts |= found.slips
+        for found in self._amounts:
+            amounts |= found.spellings
+
         meanings = {}
-        for spelling, meaning in self._amounts.items():
-            if first_characters is None or spelling[0] in first_characters:
+        for spelling, meaning in amounts.items():
+            # Before a JSON number, the engine's mask leaves out any other character anyway.
+            if kind == "decimal" or spelling[0] in "-0123456789":
                 texts = [_decimal_texts(value, quote) for value in meaning.values]
                 meanings[f"{quote}{spelling}{quote}".encode()] = meaning.with_values(texts)
         return TableSource(meanings) if meanings else None
+
+
+def speaks_of_cents(text: str) -> bool:
+    return _CENTS.search(text) is not None
 
 
 def _nulls_source(spellings: tuple[str, ...]) -> Source:

@@ -16,7 +16,7 @@ from castwell.grammars.decoding.bans import Bans
 from castwell.grammars.decoding.closing import Plan
 from castwell.grammars.decoding.compiled import Compiled
 from castwell.grammars.decoding.guide import Guide
-from castwell.grammars.values.spellings import Spellings
+from castwell.grammars.values.spellings import Spellings, speaks_of_cents
 from castwell.grammars.vocabulary import Vocabulary
 from castwell.models.chat.renderer import Renderer
 from castwell.models.engine.generation import Generation
@@ -257,12 +257,13 @@ class Preprocessor:
 def _value_conversion(
     group: Group, request: Generate, compiled: Compiled | None
 ) -> Callable[[Cursor], Cursor] | None:
-    if compiled is None or not request.values.convert:
+    if compiled is None or request.constraint is None or not request.values.convert:
         return None
-    locale = request.values.locale
+    source = request.constraint.source
+    wants_cents = group.once(("cents", source), partial(speaks_of_cents, source))
     spellings = group.once(
-        ("spellings", id(request.prompt)),
-        lambda: Spellings(*request.prompt.callers_texts(), locale),
+        ("spellings", id(request.prompt), wants_cents),
+        lambda: Spellings(*request.prompt.callers_texts(), request.values.locale, wants_cents),
     )
     return spellings.wrap if spellings.prepare(compiled.form) else None
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from castwell.app.core.requests import Tool
 from castwell.app.core.scoring import Context, Scorer, softmax
-from castwell.app.core.tools.evidence import Evidence
+from castwell.app.core.tools.evidence import Evidence, has_values
 from castwell.app.core.tools.prompts import DESCRIBED_FORMAT
 from castwell.app.core.writer import AnswerWriter
 from castwell.models.chat.prompt import ChatPrompt
@@ -20,6 +20,7 @@ from castwell.models.chat.prompt import ChatPrompt
 SURELY_NOT = 0.02
 SURELY = 0.97
 
+_NEARLY_AS_RELEVANT = 3  # nats
 _LEAD_IN = "Task:"
 _DESCRIPTION_WORDS = 16
 
@@ -52,7 +53,8 @@ class Adviser:
             self._relevance = await self._find_relevance()
         if self._relevance and not is_first:
             best = max(self._relevance.values())
-            names = [name for name in names if self._relevance[name] >= min(best / 2, best)]
+            floor = min(best / 2, best - _NEARLY_AS_RELEVANT)
+            names = [name for name in names if self._relevance[name] >= floor]
         if len(names) == 1:
             return names[0]
         logprobs = await self._logprobs([name + DESCRIBED_FORMAT.after_name for name in names])
@@ -83,9 +85,15 @@ class Adviser:
         writer.count(scores.first.usage, written=0)
         return scores.logprobs
 
-    def has_evidence(self, name: str, arguments: Any, earlier: list[Any]) -> bool:
+    def approves(
+        self, name: str, arguments: Any, earlier: list[tuple[str, Any]], is_likely: bool
+    ) -> bool:
+        """Judge a call that the model doubts. `earlier` has this turn's names and arguments."""
+        if not has_values(arguments):
+            is_new = all(name != other for other, _ in earlier)
+            return is_likely and is_new and self._evidence.mentions(name)
         required = self._tools[name].parameters.get("required") or []
-        return self._evidence.supports(arguments, required, earlier)
+        return self._evidence.supports(arguments, required, [values for _, values in earlier])
 
     @cached_property
     def _evidence(self) -> Evidence:

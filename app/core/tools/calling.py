@@ -183,9 +183,7 @@ class _Turn:
             return False
         if chance >= SURELY or self._adviser is None or not isinstance(arguments, dict):
             return True
-        if not arguments:  # there is nothing to look for
-            return chance >= _LIKELY
-        return self._adviser.has_evidence(name, arguments, [values for _, values in earlier])
+        return self._adviser.approves(name, arguments, earlier, is_likely=chance >= _LIKELY)
 
     def _must_close_before(self, name: str) -> bool:
         writer = self._writer

@@ -4,13 +4,30 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from castwell.app.core.labels import in_plain_words
+
 _WORD = re.compile(r"\d(?:[\d.,]*\d)?|[^\W\d_]+")
+_NUMBER_NAMES = "zero one two three four five six seven eight nine ten eleven twelve"
+_ABBREVIATION = re.compile(r"\b[A-Z]{2,4}\b")
+_STEM_LETTERS = 4
 _MARKS = str.maketrans("", "", ".,")
 
 
 class Evidence:
     def __init__(self, text: str) -> None:
         self._words = _words(text)
+        self._abbreviations = {  # NYC states New York too
+            word[:length].casefold() for word in _ABBREVIATION.findall(text) for length in (2, 3, 4)
+        }
+        for number, name in enumerate(_NUMBER_NAMES.split()):
+            if name in self._words:
+                self._words |= _words(str(number))
+
+    def mentions(self, name: str) -> bool:
+        """Whether a word of a tool's name occurs, such as "files" of `list_files`."""
+        stems = {word[:_STEM_LETTERS] for word in self._words}
+        words = _words(in_plain_words([name])[0])
+        return any(word[:_STEM_LETTERS] in stems for word in words if len(word) >= _STEM_LETTERS)
 
     def supports(self, arguments: Any, required: list[str], earlier: list[Any]) -> bool:
         """Most required values must be stated, and a further call must bring a new stated one."""
@@ -24,7 +41,13 @@ class Evidence:
 
     def _states(self, value: str) -> bool:
         words = _words(value)
-        return 2 * len(words & self._words) > len(words)
+        initials = "".join(word[0] for word in value.casefold().split())
+        is_abbreviated = len(initials) > 1 and initials in self._abbreviations
+        return is_abbreviated or 2 * len(words & self._words) > len(words)
+
+
+def has_values(arguments: Any) -> bool:
+    return any(_values(arguments))
 
 
 def _values(value: Any) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """Shows a model its tools and its past calls: through its template, or else as text."""
 
 import json
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -71,8 +70,11 @@ def _renumbered(messages: list[Message]) -> list[Message]:
 
 def _described(prompt: ChatPrompt, tools: list[Tool]) -> ChatPrompt:
     if not tools:  # the model would copy any markup that it saw
-        return replace(prompt, messages=_as_plain_messages(prompt.messages, _calls_in_words))
-    messages = _as_plain_messages(prompt.messages, _calls_in_markup)
+        messages = _as_plain_messages(prompt.messages, shows_calls=False)
+        if prompt.messages and prompt.messages[-1]["role"] == "tool":
+            messages[-1]["content"] += "\nAnswer in words, using this result."
+        return replace(prompt, messages=messages)
+    messages = _as_plain_messages(prompt.messages, shows_calls=True)
     prompt = replace(prompt, messages=messages, examples=_examples(), heading=_listed(tools))
     return prompt.with_instruction(_INSTRUCTION)
 
@@ -101,26 +103,29 @@ def _examples() -> list[Message]:
     return messages
 
 
-def _as_plain_messages(
-    messages: list[Message], write_calls: Callable[[list[_Function]], str]
-) -> list[Message]:
-    """Write calls into the assistant's messages, and results into the user's."""
+def _as_plain_messages(messages: list[Message], shows_calls: bool) -> list[Message]:
+    """Write results into the user's messages, and calls into the assistant's."""
     merged: list[tuple[str, list[str]]] = []  # each message's role and lines
-    follows_result = False
+    joins_user = False  # many templates insist that the roles alternate
     for message in messages:
         role = message["role"]
         lines = [message["content"]]
+        functions = [call["function"] for call in message.get("tool_calls", ())]
         if role == "tool":
             role = "user"
             lines = [_result(message["content"])]
-        if "tool_calls" in message:
-            lines.append(write_calls([call["function"] for call in message["tool_calls"]]))
-        if follows_result and role == "user":  # many templates insist that the roles alternate
-            _, earlier_lines = merged[-1]
-            earlier_lines += lines
+        elif functions and shows_calls:
+            lines.append(_calls_in_markup(functions))
+        elif functions:  # as the assistant's words, the model would say them again
+            role = "user"
+            lines = [_call_in_words(function) for function in functions]
+
+        is_added = role != message["role"]
+        if role == "user" and (joins_user or is_added) and merged and merged[-1][0] == "user":
+            merged[-1][1].extend(lines)
         else:
             merged.append((role, lines))
-        follows_result = message["role"] == "tool"
+        joins_user = is_added
     return [{"role": role, "content": "\n".join(filter(None, lines))} for role, lines in merged]
 
 
@@ -133,9 +138,6 @@ def _calls_in_markup(functions: list[_Function]) -> str:
     return "\n".join([DESCRIBED_FORMAT.marker, *lines, DESCRIBED_FORMAT.ending])
 
 
-def _calls_in_words(functions: list[_Function]) -> str:
-    sentences = []
-    for function in functions:
-        arguments = json.dumps(function["arguments"], ensure_ascii=False)
-        sentences.append(f"I have asked the tool {function['name']} about {arguments}.")
-    return " ".join(sentences)
+def _call_in_words(function: _Function) -> str:
+    arguments = json.dumps(function["arguments"], ensure_ascii=False)
+    return f"The tool {function['name']} was given {arguments}."

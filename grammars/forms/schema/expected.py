@@ -29,8 +29,9 @@ def find_expected(graph: Graph) -> dict[int, Expected]:
         if strings and is_nullable:
             quoted.append("absent" if is_special else "null")
         kinds: set[tuple[ValueKind, str]] = {(kind, '"') for kind in quoted}
-        if any(isinstance(reader, NumberReader) for reader in readers):
-            kinds.add(("number", ""))
+        for reader in readers:
+            if isinstance(reader, NumberReader):
+                kinds.add(("integer" if reader.numbers.is_integer else "number", ""))
         if kinds:
             by_node[node] = shared.setdefault(frozenset(kinds), frozenset(kinds))
     return by_node

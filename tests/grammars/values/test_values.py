@@ -31,10 +31,7 @@ DECIMAL = TypeAdapter(Decimal).json_schema()
 MAYBE_DECIMAL = TypeAdapter(Decimal | None).json_schema()
 MAYBE_TEXT = {"type": ["string", "null"]}
 NUMBERS = {"type": "array", "items": NUMBER}
-LOCALES = (
-    "en_US en_GB en_IN en_CA en_ZA de_DE de_CH de_AT fr_FR fr_CH es_ES es_MX it_IT pt_BR pt_PT "
-    "nl_NL sv_SE da_DK nb_NO fi_FI pl_PL cs_CZ hu_HU ro_RO ru_RU uk_UA tr_TR id_ID ja_JP zh_CN ko_KR"
-).split()
+LOCALES = ["en_US", "en_GB", "en_IN", "en_CA", "en_ZA", "de_DE", "de_CH", "de_AT", "fr_FR", "fr_CH", "es_ES", "es_MX", "it_IT", "pt_BR", "pt_PT", "nl_NL", "sv_SE", "da_DK", "nb_NO", "fi_FI", "pl_PL", "cs_CZ", "hu_HU", "ro_RO", "ru_RU", "uk_UA", "tr_TR", "id_ID", "ja_JP", "zh_CN", "ko_KR"]
 REFUSED = object()
 
 parsed = cache(parse)
@@ -116,6 +113,18 @@ def field(schema, prompt, written, locale=None):
         (NUMBER, "Total: 1.234,56 €", "1.234,56", 1234.56),
         (NUMBER, "7,25 €", "7,25 €", 7.25),
         (NUMBER, "7,25 €", "7,250", REFUSED),
+        (NUMBER, "7,25 €", "725", 7.25),
+        (NUMBER, "7,25 €", "7250", 7.25),
+        (NUMBER, "1.234,56 €", "1.23456", 1234.56),
+        (NUMBER, "-89,90 €", "-8990", -89.9),
+        (NUMBER, "7,25 € for 725 g", "725", 725),
+        (NUMBER, "Give it in cents: 7,25 €", "725", 725),
+        (NUMBER, "1,5 m", "150", 150),
+        (INTEGER, "$1,250.00", "125000", 125000),
+        (TIME, "at 3:30 PM", '"03:30:00Z"', "15:30:00Z"),
+        (TIME, "9:00 AM PDT", '"09:00:00Z"', "09:00:00-07:00"),
+        (TIME, "9:00 AM PDT", '"16:00:00Z"', "16:00:00Z"),
+        (TIME, "from 3:30 AM to 3:30 PM", '"03:30:00Z"', "03:30:00Z"),
         (NUMBER, "500 EUR", "500 EUR", 500),
         (NUMBER, "CHF 4'320.50", "4'320.50", 4320.5),
         (NUMBER, "₹12,34,567.89", "12,34,567.89", 1234567.89),

@@ -3,9 +3,11 @@ import random
 import numpy as np
 import pytest
 
+from castwell.grammars.constraint import Constraint
 from castwell.grammars.decoding.guide import Guide
 from castwell.models.protocol import Sampling
 from castwell.models.sampling.sampler import Sampler
+from tests.support import ENGINES
 
 CHANCES = np.array([0.5, 0.25, 0.15, 0.1])
 TOKENS = [1000, 1001, 20000, 49151]
@@ -78,3 +80,22 @@ def test_adjustments_are_those_of_each_token_on_its_own():
             if token in output:
                 offset -= asked.presence_penalty
             assert found[token] == pytest.approx([penalty, offset], abs=1e-6)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("cutoff", [{"top_k": 2}, {"top_p": 0.85}, {"min_p": 0.5}])
+def test_cutoffs_count_only_what_the_constraint_allows(
+    compile_constraint, vocabulary, engine, cutoff
+):
+    """No engine is told of a number's bounds, so each mask allows the likeliest digits."""
+    schema = Constraint("json", '{"type": "integer", "minimum": 7, "maximum": 9}')
+    guide = Guide(compile_constraint(schema, engine), vocabulary, 10)
+    digits = {vocabulary.by_bytes[digit.encode()][0]: digit for digit in "123789"}
+    everything = np.full(vocabulary.size, -60, np.float32)
+    everything[list(digits)] = np.log([100, 100, 100, 5, 4, 1])
+    picks = set()
+    for seed in range(60):
+        sampler = Sampler(Sampling(seed=seed, **cutoff), Sampling(), [1], vocabulary.size)
+        ranked = sampler.ranked(guide, lambda tokens: everything[tokens].reshape(-1).copy())
+        picks.add(digits[next(filter(guide.allows, ranked))])
+    assert picks == {"7", "8"}

@@ -10,6 +10,7 @@ from castwell.models.chat.prompt import ChatPrompt
 PRIOR_WEIGHT = 0.85
 
 _FEW_CHOICES = 16
+_LONGEST_IDENTIFIER = 200
 _WORD_BOUNDARY = re.compile(r"_+|(?<=[a-z]{2})(?=[A-Z][a-z])")
 _SHOUTED = re.compile(r"[A-Z_ ]{5,}")
 
@@ -39,6 +40,8 @@ def in_plain_words(choices: list[str]) -> list[str]:
 
 
 def _plain_words(choice: str) -> str:
+    if len(choice) > _LONGEST_IDENTIFIER:
+        return choice
     words = _WORD_BOUNDARY.sub(" ", choice).strip()
     is_identifier = words != choice and " " not in choice
     if is_identifier or _SHOUTED.fullmatch(choice):

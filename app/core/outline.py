@@ -11,6 +11,8 @@ from urllib.parse import unquote
 
 import msgspec
 
+_TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
+_MAX_REFERENCE = 1024  # characters
 _BRANCHES = ("anyOf", "oneOf", "allOf")
 _LIMITS = (
     "format",
@@ -30,6 +32,8 @@ _LIMITS = (
 )
 _MAX_DEPTH = 16
 _MAX_SUBSCHEMAS = 20_000
+_MIN_SUBSCHEMAS = 500
+_BYTES_PER_SUBSCHEMA = 256  # a long value counts as so many
 
 
 def outline(source: str, max_characters: int) -> str | None:
@@ -38,12 +42,13 @@ def outline(source: str, max_characters: int) -> str | None:
         root = msgspec.json.decode(source)
     except msgspec.DecodeError, RecursionError:
         return None
-    return _Outliner(root, max_characters).write_answer()
+    return _Outliner(root, max_characters, _MAX_SUBSCHEMAS).write_answer()
 
 
-def outline_fields(schema: Any) -> str:
-    """Return the list alone, as for a tool's parameters."""
-    return _Outliner(schema, sys.maxsize).write_fields()
+def outline_fields(schemas: list[Any]) -> list[str]:
+    """Return the list alone for each, as for tools' parameters. They share one limit of work."""
+    max_subschemas = max(_MAX_SUBSCHEMAS // len(schemas), _MIN_SUBSCHEMAS)
+    return [_Outliner(schema, sys.maxsize, max_subschemas).write_fields() for schema in schemas]
 
 
 class _Value:
@@ -66,10 +71,10 @@ class _Value:
 
 
 class _Outliner:
-    def __init__(self, root: Any, max_characters: int) -> None:
+    def __init__(self, root: Any, max_characters: int, max_subschemas: int) -> None:
         self._root = root
         self._characters_left = max_characters
-        self._subschemas_left = _MAX_SUBSCHEMAS
+        self._subschemas_left = max_subschemas
         self._lines: list[str] = []
         self._constants: set[str] = set()
         self._enums_read: set[int] = set()  # by id
@@ -107,7 +112,7 @@ class _Outliner:
             if id(schema) in self._listed_under:
                 self._add_line(f"{indent}- the same fields as in {self._listed_under[id(schema)]}")
             elif depth < _MAX_DEPTH:
-                self._listed_under[id(schema)] = name
+                self._listed_under[id(schema)] = name[:_MAX_REFERENCE]
                 self._list_fields(schema, depth)
 
     def _list_fields(self, schema: dict[str, Any], depth: int) -> None:
@@ -149,10 +154,12 @@ class _Outliner:
                 value.types.pop(f"{prefix}array", None)
 
     def _read_keywords(self, value: _Value, schema: dict[str, Any], prefix: str) -> None:
-        for name in _list(schema.get("type"))[:8]:
-            value.types[f"{prefix}{name!s:.16}"] = None
+        stated = _list(schema.get("type"))[: len(_TYPES)]
+        for name in stated:
+            if name in _TYPES:
+                value.types[f"{prefix}{name}"] = None
         description = schema.get("description")
-        if isinstance(description, str) and len(description) <= self._characters_left:
+        if isinstance(description, str) and self._spend_on(description):
             value.descriptions[description.strip()] = None
         if isinstance(schema.get("properties"), dict) and schema["properties"]:
             value.objects.append(schema)
@@ -168,7 +175,7 @@ class _Outliner:
 
     def _spend_on(self, value: Any) -> bool:
         """A large value that many fields refer to must not be spelled again for each."""
-        self._subschemas_left -= len(msgspec.json.encode(value)) // 256
+        self._subschemas_left -= len(msgspec.json.encode(value)) // _BYTES_PER_SUBSCHEMA
         return self._subschemas_left > 0
 
     def _resolve(self, reference: Any) -> Any:
@@ -176,7 +183,7 @@ class _Outliner:
         if not isinstance(reference, str) or not reference.startswith("#"):
             return None
         target = self._root
-        for step in unquote(reference[:1024]).split("/")[1:]:
+        for step in unquote(reference[:_MAX_REFERENCE]).split("/")[1:]:
             if not isinstance(target, dict):
                 return None
             target = target.get(step.replace("~1", "/").replace("~0", "~"))

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from castwell.app.core.choices import ChoiceScorer, choices_to_score
 from castwell.app.core.decisions import decide
 from castwell.app.core.events import Events
@@ -18,6 +20,8 @@ from castwell.app.core.writer import AnswerWriter
 from castwell.models.chat.format import ChatFormat
 from castwell.models.chat.prompt import ChatPrompt, Prompt
 
+# Any system message displaces the one that a template has by default.
+_ROLE = "You are a careful assistant, and you answer exactly what is asked."
 _OUTLINE_CHARACTERS_PER_TOKEN = 2  # of the context, of which an outline then takes about half
 
 
@@ -61,9 +65,16 @@ def _complete_prompt(prompt: Prompt, request: Request, model: Model) -> Prompt:
         return prompt
     constraint = request.constraint
     if request.describe_schema and constraint and constraint.kind == "json":
-        fields = outline(constraint.source, _OUTLINE_CHARACTERS_PER_TOKEN * model.max_model_len)
-        if fields:
-            prompt = prompt.with_instruction(fields)
+        prompt = _show_schema(prompt, constraint.source, model.max_model_len)
     if isinstance(request.method, CallTools):
         prompt = show_tools(prompt, request.method, model.chat_format)
     return prompt
+
+
+def _show_schema(prompt: ChatPrompt, source: str, max_model_len: int) -> ChatPrompt:
+    fields = outline(source, _OUTLINE_CHARACTERS_PER_TOKEN * max_model_len)
+    if fields is None:
+        return prompt
+    if not any(message["role"] == "system" for message in prompt.messages):
+        prompt = replace(prompt, instructions=(_ROLE, *prompt.instructions))
+    return prompt.with_instruction(fields)

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from castwell.app.api import limits, native
-from castwell.app.http.openai import chat, completions, responses
+from castwell.app.http.openai import chat, completions, decisions, responses
 
 BODY_BYTES = 8 << 20
 LONG_TEXT_BYTES = BODY_BYTES - 999  # which leaves enough for the rest of a body
@@ -31,6 +31,10 @@ ROUTES = {
     "/v1/chat/completions": (chat.ChatRequest, {"messages": HELLO, **SHORT}),
     "/v1/completions": (completions.CompletionRequest, {"prompt": "x", **SHORT}),
     "/v1/responses": (responses.ResponsesRequest, {"input": "x", **SHORT}),
+    "/v1/decisions": (
+        decisions.DecisionRequest,
+        {"input": "x", "questions": [{"type": "predicate", "instructions": "x"}]},
+    ),
 }
 # A body may have only one of each of these.
 RIVALS = [{"prompt", "messages"}, {"schema", "regex", "grammar", "name", "choices"}]
@@ -73,6 +77,8 @@ class _Grower:
         self._rng = rng
 
     def _resolved(self, schema):
+        if "oneOf" in schema:
+            return {"anyOf": schema["oneOf"]}
         if "$ref" not in schema:
             return schema
         _, _, name = schema["$ref"].rpartition("/")

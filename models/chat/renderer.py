@@ -66,7 +66,7 @@ class Renderer:
 
     def tokens(self, prompt: Prompt, prefill: str = "") -> list[int]:
         """`prefill` is the answer so far, which only a chat has."""
-        self._refuse_if_huge(prompt)
+        self._refuse_if_huge(prompt, prefill)
         if isinstance(prompt, TextPrompt):
             tokens = _encode(self._encoder, prompt.document, add_special_tokens=True)
         else:
@@ -103,8 +103,8 @@ class Renderer:
             return f"{REASONING_START}\n"
         return None
 
-    def _refuse_if_huge(self, prompt: Prompt) -> None:
-        size = len(msgspec.json.encode(prompt))
+    def _refuse_if_huge(self, prompt: Prompt, prefill: str = "") -> None:
+        size = len(msgspec.json.encode(prompt)) + len(prefill.encode())
         if not self.may_fit(size):
             raise self.too_long(f"{size:,} bytes")
 

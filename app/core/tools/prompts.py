@@ -80,11 +80,11 @@ def _described(prompt: ChatPrompt, tools: list[Tool]) -> ChatPrompt:
 
 
 def _listed(tools: list[Tool]) -> str:
-    entries = []
-    for tool in tools:
-        entries.append(
-            f"{tool.name}: {tool.description}\n{outline_fields(tool.parameters)}".strip()
-        )
+    outlines = outline_fields([tool.parameters for tool in tools])
+    entries = [
+        f"{tool.name}: {tool.description}\n{fields}".strip()
+        for tool, fields in zip(tools, outlines, strict=True)
+    ]
     return "Tools:\n" + "\n\n".join(entries)
 
 

@@ -60,10 +60,9 @@ async def test_samples_share_a_prompt_that_shows_the_schema(start, worker):
     second = await worker.write("false")
     assert first.prompt is second.prompt
     assert first.sample != second.sample
-    assert first.prompt.conversation() == [
-        {"role": "system", "content": "Answer in JSON (boolean)."},
-        {"role": "user", "content": "Ada, 1815."},
-    ]
+    system, user = first.prompt.conversation()
+    assert system["content"].endswith("\n\nAnswer in JSON (boolean).")
+    assert (system["role"], user) == ("system", {"role": "user", "content": "Ada, 1815."})
     assert [(await task)[-1].done.text for task in tasks] == ["true", "false"]
 
 

@@ -36,10 +36,14 @@ def test_a_tenant_under_its_share_has_room_when_another_has_taken_all():
     assert (quota.available(0), quota.available(1)) == (7, 7)
 
 
+async def test_places_that_are_only_wanted_leave_half_the_queue(start):
+    queue = (await start(max_queue=19)).queue
+    assert [queue.admit(Caller(), wanted=8).places for _ in range(4)] == [8, 2, 1, 1]
+
+
 async def test_a_full_queue_refuses_until_a_group_is_closed(start):
     queue = (await start(max_queue=2)).queue
-    group = queue.admit(Caller(), needed=2, wanted=9)
-    assert group.places == 3
+    group = queue.admit(Caller(), needed=3)
     with pytest.raises(ServiceError, match="the queue is full"):
         queue.admit(Caller())
     group.close()

@@ -111,7 +111,8 @@ def test_reasoning_comes_first_and_apart(custom):
     streamed = "".join(data["text"] for name, data in events if name == "reasoning")
     assert streamed == reply["reasoning"]
     assert "reasoning" not in custom.ok(**ADA, chat_template_kwargs={"enable_thinking": False})
-    assert "reasoning" not in custom.ok(**ADA | {"prompt": "Ada, 1815. /no_think"})
+    unthinking = [{"role": "system", "content": "/no_think"}, {"role": "user", "content": "Ada"}]
+    assert "reasoning" not in custom.ok(schema=PERSON, messages=unthinking, temperature=0)
     assert custom.ok(**ADA, max_tokens=24, on_length="close")["usage"]["completion_tokens"] <= 24
 
 

@@ -31,7 +31,12 @@ DECIMAL = TypeAdapter(Decimal).json_schema()
 MAYBE_DECIMAL = TypeAdapter(Decimal | None).json_schema()
 MAYBE_TEXT = {"type": ["string", "null"]}
 NUMBERS = {"type": "array", "items": NUMBER}
-LOCALES = ["en_US", "en_GB", "en_IN", "en_CA", "en_ZA", "de_DE", "de_CH", "de_AT", "fr_FR", "fr_CH", "es_ES", "es_MX", "it_IT", "pt_BR", "pt_PT", "nl_NL", "sv_SE", "da_DK", "nb_NO", "fi_FI", "pl_PL", "cs_CZ", "hu_HU", "ro_RO", "ru_RU", "uk_UA", "tr_TR", "id_ID", "ja_JP", "zh_CN", "ko_KR"]
+LOCALES = [
+    *("en_US", "en_GB", "en_IN", "en_CA", "en_ZA", "de_DE", "de_CH", "de_AT", "fr_FR", "fr_CH"),
+    *("es_ES", "es_MX", "it_IT", "pt_BR", "pt_PT", "nl_NL", "sv_SE", "da_DK", "nb_NO", "fi_FI"),
+    *("pl_PL", "cs_CZ", "hu_HU", "ro_RO", "ru_RU", "uk_UA", "tr_TR", "id_ID", "ja_JP", "zh_CN"),
+    "ko_KR",
+]
 REFUSED = object()
 
 parsed = cache(parse)

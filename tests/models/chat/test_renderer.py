@@ -6,8 +6,8 @@ import time
 import pytest
 from transformers import AutoTokenizer
 
-from castwell.app.core.requests import CallTools
-from castwell.app.core.tool_prompts import show_tools
+from castwell.app.core.requests import CallTools, Tool
+from castwell.app.core.tools.prompts import show_tools
 from castwell.models.chat.format import ToolFormat
 from castwell.models.chat.prompt import ChatPrompt, TextPrompt
 from castwell.models.chat.renderer import Renderer
@@ -76,16 +76,21 @@ def test_a_strict_template_takes_a_system_message_and_several_results():
         *({"role": "tool", "content": result} for result in "12"),
         QUESTION,
     ]
-    shown = show_tools(ChatPrompt(messages), CallTools([]), renderer.chat_format)
-    first, calls, results, _ = tokenizer.decode(renderer.tokens(shown)).split("|")
-    assert first == "Be brief.\n\nWhy?"
-    assert calls.count("<tool_call>") == results.count("<tool_response>") == 2
+    shown = show_tools(ChatPrompt(messages), CallTools([Tool("f", "", {})]), renderer.chat_format)
+    *_, asked, calls, results, _ = tokenizer.decode(renderer.tokens(shown)).split("|")
+    assert asked.endswith("Why?")
+    assert calls.count('{"name": "f"') == results.count("result") == 2
     assert results.endswith("Why?")
+
+    without_tools = show_tools(ChatPrompt(messages), CallTools([]), renderer.chat_format)
+    asked, _ = tokenizer.decode(renderer.tokens(without_tools)).split("|")
+    assert asked.startswith("Be brief.\n\nWhy?")
+    assert (asked.count("result"), asked.count("<tool")) == (2, 0)
 
 
 @pytest.mark.parametrize(
     ("messages", "contents"),
-    [([], ["schema\n\ntask\n\nAda"]), ([SYSTEM], ["Be brief.\n\ntask\n\nschema", "Ada"])],
+    [([], ["task\n\nschema", "Ada"]), ([SYSTEM], ["Be brief.\n\ntask\n\nschema", "Ada"])],
 )
 def test_instructions_come_ahead_of_the_document(messages, contents):
     prompt = ChatPrompt(messages, "Ada").with_instruction("task").with_instruction("schema")

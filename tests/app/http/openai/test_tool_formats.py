@@ -62,7 +62,8 @@ def tagged():
 def test_a_special_token_can_begin_a_call(tagged):
     """The model was not trained to write it, so a bias does."""
     for fields in WAYS_TO_ASK:
-        assert len(cities(ask(tagged, 2, logit_bias={ISSUE_START: 100}, **fields))) == 16, fields
+        called = cities(ask(tagged, 2, logit_bias={ISSUE_START: 100}, **fields))
+        assert len(called) == len(set(called)) > 1, fields  # only a repeat ends the turn
     declined = ask(tagged, 2, logit_bias={ISSUE_START: -100}, guided_json=CITY)
     message = declined.json()["choices"][0]["message"]
     assert "tool_calls" not in message
@@ -76,4 +77,6 @@ def test_a_call_that_the_budget_leaves_out_is_never_dropped_in_silence(tagged):
     closed = ask(tagged, 2, **eager, on_length="close")
     assert len(cities(closed)) == 1
     assert closed.json()["choices"][0]["finish_reason"] == "length"
-    assert error_of(ask(tagged, 2, **eager))["param"] == "max_tokens"
+    error = error_of(ask(tagged, 2, **eager))
+    assert error["param"] == "max_tokens"
+    assert f"`max_tokens` is {eager['max_tokens']}, of which" in error["message"]

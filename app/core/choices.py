@@ -78,8 +78,10 @@ class ChoiceScorer:
             return await scorer.score(Context(prompt, writer.prefill), self._choices, ends=True)
         # The choices are not listed, as a small model then takes the first.
         lead_in = labels.lead_in(self._choices)
+        may_fold = not writer.chat_format.may_reason  # a system message may switch reasoning off
+        prompt, blank_prompt = labels.with_and_without_input(prompt, self._choices, may_fold)
         context = Context(prompt, writer.prefill + lead_in)
-        blank = Context(labels.without_input(prompt), writer.empty_thought + lead_in)
+        blank = Context(blank_prompt, writer.empty_thought + lead_in)
         texts = labels.in_plain_words(self._choices)
         return await scorer.calibrated(context, blank, texts, labels.PRIOR_WEIGHT)
 

@@ -1,6 +1,7 @@
 """How a choice is put to the model, and what a prompt is without its input."""
 
 import re
+from collections import Counter
 
 from msgspec.structs import replace
 
@@ -12,6 +13,8 @@ PRIOR_WEIGHT = 0.85
 _FEW_CHOICES = 16
 _LONGEST_IDENTIFIER = 200
 _WORD_BOUNDARY = re.compile(r"_+|(?<=[a-z]{2})(?=[A-Z][a-z])")
+_LONG_WORD = re.compile(r"\w{4,}")
+_SHARED_WORDS = 3
 _SHOUTED = re.compile(r"[A-Z_ ]{5,}")
 
 _COMMAND = (
@@ -49,12 +52,38 @@ def _plain_words(choice: str) -> str:
     return choice
 
 
-def without_input(prompt: ChatPrompt) -> ChatPrompt:
-    """Empty the last message, but for an instruction at its start."""
-    if prompt.document is not None:
-        return replace(prompt, document=_instruction(prompt.document))
-    *earlier, last = prompt.messages
-    return replace(prompt, messages=[*earlier, last | {"content": _instruction(last["content"])}])
+def with_and_without_input(
+    prompt: ChatPrompt, choices: list[str], may_fold: bool
+) -> tuple[ChatPrompt, ChatPrompt]:
+    """Return the prompt to score, and the same with a blank input but for its instruction.
+
+    With `may_fold` a system message goes into the user's, where a small model heeds it more.
+    """
+    *earlier, last = prompt.conversation()
+    text = last["content"]
+    blank = _instruction(text)
+    if may_fold and last["role"] == "user" and [each["role"] for each in earlier] == ["system"]:
+        system = earlier.pop()["content"]
+        text = f"{system}\n\n{text}"
+        blank = f"{system}\n\n{blank}"
+    if not (blank or earlier or are_few(choices)):
+        blank = _neutral_input(choices)
+
+    def with_last(content: str) -> ChatPrompt:
+        messages = [*earlier, last | {"content": content}]
+        return replace(prompt, messages=messages, document=None, instructions=())
+
+    return with_last(text), with_last(blank)
+
+
+def _neutral_input(choices: list[str]) -> str:
+    """With no instruction, only the words that many choices share tell the model their field."""
+    short = [choice for choice in choices if len(choice) <= _LONGEST_IDENTIFIER]
+    counts = Counter(word for choice in short for word in _LONG_WORD.findall(_plain_words(choice)))
+    shared = [word for word, count in counts.most_common(_SHARED_WORDS) if count > 2]
+    if len(shared) < _SHARED_WORDS:
+        return ""
+    return f"I have a question about {', '.join(shared)} or something else."
 
 
 def _instruction(text: str) -> str:

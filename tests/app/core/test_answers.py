@@ -202,7 +202,7 @@ async def test_what_the_model_prefers_with_no_input_is_taken_off_and_remembered(
         await compile_next(worker)
         asked = [await score_next(worker, chance) for chance in chances]
         assert [each.text for each in asked[:2]] == [" lost card", " other"]
-        assert all(each.prompt.document == "Classify this: " for each in asked[2:])
+        assert all(each.prompt.messages[0]["content"] == "Classify this: " for each in asked[2:])
         assert (await task)[-1].done.text == "lost_card"
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from castwell.app.core.labels import in_plain_words, without_input
+from castwell.app.core.labels import in_plain_words, with_and_without_input
 from castwell.app.core.outline import outline
 from castwell.app.core.scoring import without_longer_texts
 from castwell.models.chat.prompt import ChatPrompt
@@ -71,7 +71,17 @@ def test_any_schema_has_an_outline_within_the_limit():
 def test_a_blank_input_keeps_only_the_instruction(text, blank):
     system = {"role": "system", "content": "Be brief."}
     prompt = ChatPrompt([system, {"role": "user", "content": text}])
-    assert without_input(prompt).messages == [system, {"role": "user", "content": blank}]
+    same, blanked = with_and_without_input(prompt, ["a", "b"], may_fold=False)
+    assert (same, blanked.messages) == (prompt, [system, {"role": "user", "content": blank}])
+    folded, blanked = with_and_without_input(prompt, ["a", "b"], may_fold=True)
+    assert folded.messages == [{"role": "user", "content": f"Be brief.\n\n{text}"}]
+    assert blanked.messages == [{"role": "user", "content": f"Be brief.\n\n{blank}"}]
+
+
+def test_without_an_instruction_the_words_of_many_choices_stand_in_for_one():
+    choices = [f"{word}_{number}" for word in ("leaf", "root", "seed") for number in range(6)]
+    _, blanked = with_and_without_input(ChatPrompt(document="Hm."), choices, may_fold=True)
+    assert "leaf, root, seed" in blanked.messages[0]["content"]
 
 
 def test_choices_are_scored_as_words_unless_two_would_be_the_same():

@@ -72,7 +72,7 @@ class Vocabulary:
 
     def warm(self) -> None:
         """Build the tables that are made on first use, so that no request is charged for them."""
-        for table in ("longest_by_start", "first_bytes", "_plain_character_counts"):
+        for table in ("longest_by_start", "first_bytes", "overshoots", "_plain_character_counts"):
             getattr(self, table)
 
     @cached_property
@@ -93,6 +93,16 @@ class Vocabulary:
     def first_bytes(self) -> NDArray[np.int16]:
         """Each token's first byte, or 256 for a token without bytes."""
         return np.array([data[0] if data else _NO_BYTE for data in self.tokens], np.int16)
+
+    @cached_property
+    def overshoots(self) -> dict[int, int]:
+        """For each token that closes two objects, such as `"}},`, the one that closes the first."""
+        found = {}
+        for token, data in enumerate(self.tokens):
+            last = data.rfind(b"}}")
+            if last >= 0 and data[: last + 1] in self.by_bytes:
+                found[token] = self.by_bytes[data[: last + 1]][0]
+        return found
 
     @cached_property
     def _plain_character_counts(self) -> NDArray[np.int32]:

@@ -82,6 +82,7 @@ class Prefill(msgspec.Struct, frozen=True):
 
     text: str = ""
     allows_space: bool = False  # a space may follow, and is then no part of the new text
+    is_nested: bool = False  # the new text is the last value of an object that is open here
 
 
 class Report(msgspec.Struct, frozen=True):

@@ -133,11 +133,13 @@ class AnswerWriter:
         if self._usage:
             self._usage.completion_tokens = checkpoint.tokens
 
-    def write_arguments(self, schema: Constraint) -> AsyncIterator[Delta]:
+    def write_arguments(self, schema: Constraint, is_nested: bool) -> AsyncIterator[Delta]:
         report = Report(stream=self.request.report.stream)
         writing = self._next_request(schema, self._budget_left(), (), report)
         # A tokenizer joins the space before the arguments to their first token.
-        writing = replace(writing, prefill=Prefill(self.prefill, allows_space=True))
+        writing = replace(
+            writing, prefill=Prefill(self.prefill, allows_space=True, is_nested=is_nested)
+        )
         return self._write(writing, "tools")
 
     async def peek_choice(self, options: list[str]) -> int:

@@ -44,12 +44,14 @@ class Guide:
         drops_space: bool = False,
         first_plan: Plan | None = None,
         wrap: Callable[[Cursor], Cursor] | None = None,
+        is_nested: bool = False,
     ) -> None:
         """With `closing`, the text is steered to an end within the budget.
 
         With `drops_space`, a space may come first, and is then no part of the text.
         Under bans, pass the result of `find_first_plan` if it is known.
         `wrap` gives a cursor that allows other spellings of values, and converts them.
+        With `is_nested`, the text ends an outer object, and its last token may close that too.
         """
         self.compiled = compiled
         self._vocabulary = vocabulary
@@ -66,7 +68,9 @@ class Guide:
             drops_space = False
 
         self.output = Output(start, vocabulary, drops_space)
-        self.masks = Masks(self.output, LazyMatcher(compiled.new_matcher if compiled else None))
+        self._overshoots = vocabulary.overshoots if is_nested else {}
+        matcher = LazyMatcher(compiled.new_matcher if compiled else None)
+        self.masks = Masks(self.output, matcher, also_allowed=list(self._overshoots))
         self.planner = Planner(self.output, bans, budget, closes=closing and compiled is not None)
         self.release = Release(self.output, self.planner)
         self._rollback = Rollback(self.output, self.planner)
@@ -108,6 +112,7 @@ class Guide:
 
     def allows(self, token: int) -> bool:
         """Whether the constraint and the bans allow the token next. The budget may not."""
+        token = self._without_overshoot(token)
         if token in self._banned_tokens:
             return False
         cursor = self.output.cursor
@@ -117,6 +122,7 @@ class Guide:
 
     def offer(self, token: int, after: Cursor | None = None) -> bool:
         """Take the token if it may come next. Pass the cursor after it, if that is known."""
+        token = self._without_overshoot(token)
         if token in self._banned_tokens:
             return False
         cursor = self.output.cursor
@@ -138,6 +144,14 @@ class Guide:
                 return False
         self._take(token, after, plan)
         return True
+
+    def _without_overshoot(self, token: int) -> int:
+        """A model that was refused `}}` after a number would write more digits instead."""
+        shorter = self._overshoots.get(token)
+        if shorter is None:
+            return token
+        after = self.output.cursor.advance(self.output.next_bytes(shorter))
+        return shorter if after is not None and after.must_end else token
 
     def _look_for_dead_end(self, refused: bytes) -> None:
         """A model that may not close a value would ramble on, even if nothing can mend it."""

@@ -11,7 +11,8 @@ Mask = NDArray[np.bool_]
 
 
 class Masks:
-    def __init__(self, output: Output, matcher: LazyMatcher) -> None:
+    def __init__(self, output: Output, matcher: LazyMatcher, also_allowed: list[int]) -> None:
+        self._also_allowed = also_allowed
         self._output = output
         self._vocabulary = output.vocabulary
         self._matcher = matcher
@@ -41,6 +42,10 @@ class Masks:
         if characters_left is not None:  # engines are not told of lengths
             fitting = self._vocabulary.fitting_mask(characters_left)
             octets[: len(fitting)] &= fitting
+
+        for token in self._also_allowed:
+            index, bit = divmod(token, 8)
+            octets[index] |= 1 << bit
 
         may_end = cursor.is_accepting
         for token in self._vocabulary.end_tokens:

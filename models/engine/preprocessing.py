@@ -143,13 +143,22 @@ class Preprocessor:
         budget, limit = self._max_tokens(prompt, request.budget)
         closing = request.budget.on_length == "close"
         drops_space = request.prefill.allows_space
+        is_nested = request.prefill.is_nested
         stats = Stats()
 
         def start(compiled: Compiled | None, plan: Plan | None = None) -> None:
             wrap = _value_conversion(group, request, compiled)
             try:
                 guide = Guide(
-                    compiled, self._vocabulary, budget, closing, bans, drops_space, plan, wrap
+                    compiled,
+                    self._vocabulary,
+                    budget,
+                    closing,
+                    bans,
+                    drops_space,
+                    plan,
+                    wrap,
+                    is_nested,
                 )
             except BudgetTooSmallError as error:
                 raise BudgetTooSmallError(f"{error}, and {limit}") from None

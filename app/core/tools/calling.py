@@ -199,7 +199,8 @@ class _Turn:
         opening = writer.prefill + call.name + self._format.after_name + before_arguments
         writer.prefill = opening
         yield call
-        async for delta in writer.write_arguments(self._caller.schemas[call.name]):
+        schema = self._caller.schemas[call.name]
+        async for delta in writer.write_arguments(schema, is_nested=closer.startswith("}")):
             yield ArgumentsDelta(delta.text)
         writer.prefill = opening + self._format.gap + writer.latest.text + closer
 

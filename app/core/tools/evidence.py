@@ -36,8 +36,8 @@ class Evidence:
             return False
         if not earlier:
             return bool(needed) or any(map(self._states, _values(arguments)))
-        used = {word for value in _values(earlier) for word in _words(value)}
-        return any(self._states(value) and _words(value) - used for value in _values(arguments))
+        used = set(_values(earlier))
+        return any(self._states(value) for value in _values(arguments) if value not in used)
 
     def _states(self, value: str) -> bool:
         words = _words(value)

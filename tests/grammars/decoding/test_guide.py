@@ -209,3 +209,16 @@ def test_a_long_list_of_unique_items_is_not_steered_while_it_fits(
     guide = Guide(compiled, vocabulary, len(tokens) + 8, closing=True, bans=Bans(["zebra"]))
     assert all(map(guide.offer, tokens))
     assert not guide.was_cut_short
+
+
+@pytest.mark.parametrize("is_nested", [True, False])
+def test_the_last_token_of_a_calls_arguments_may_close_the_call_too(
+    compile_constraint, vocabulary, is_nested
+):
+    compiled = compile_constraint(of_schema(record(years={"type": "integer"})))
+    guide = Guide(compiled, vocabulary, 20, is_nested=is_nested)
+    assert all(map(guide.offer, vocabulary.encode(b'{"years": 4')))
+    (two_braces,) = vocabulary.encode(b"}}")
+    assert guide.masks.compute_mask()[two_braces] == is_nested
+    assert guide.offer(two_braces) == is_nested
+    assert (guide.output.text == b'{"years": 4}') == guide.is_finished == is_nested

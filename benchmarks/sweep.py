@@ -77,7 +77,11 @@ ROUTES = {
     "/generate/json": order,
     "/generate/regex": lambda: {"prompt": text(), "regex": SENTENCE},
     "/generate/grammar": arithmetic,
-    "/generate/choice": lambda: {"prompt": f"{text()} Which city?", "choices": CITIES},
+    "/generate/choice": lambda: {
+        "prompt": f"{text()} Which city?",
+        "choices": CITIES,
+        "score": False,
+    },
     "/v1/chat/completions": chat,
 }
 JSON_CASES = [

@@ -177,6 +177,61 @@ class FreeCursor(Cursor):
         return b""
 
 
+class WrappingCursor(Cursor):
+    """Answers as another cursor does, where a subclass does not say otherwise."""
+
+    __slots__ = ("_inner",)
+    _inner: Cursor
+
+    @property
+    def is_accepting(self) -> bool:
+        return self._inner.is_accepting
+
+    @property
+    def must_end(self) -> bool:
+        return self._inner.must_end
+
+    @property
+    def is_certain(self) -> bool:
+        return self._inner.is_certain
+
+    @property
+    def allows_many_tokens(self) -> bool:
+        return self._inner.allows_many_tokens
+
+    @property
+    def characters_left(self) -> int | None:
+        return self._inner.characters_left
+
+    @property
+    def state_key(self) -> Hashable:
+        return self._inner.state_key
+
+    @property
+    def free_bytes(self) -> int:
+        return self._inner.free_bytes
+
+    @property
+    def value_bytes(self) -> int | None:
+        return self._inner.value_bytes
+
+    @property
+    def expected(self) -> Expected:
+        return self._inner.expected
+
+    def ending(self) -> bytes | None:
+        return self._inner.ending()
+
+    def fails_check(self, data: bytes) -> bool:
+        return self._inner.fails_check(data)
+
+    def hint(self) -> Hint:
+        return self._inner.hint()
+
+    def fields(self, after: int = 0, ended: bool = False) -> list[Field]:
+        return self._inner.fields(after, ended)
+
+
 class Form(ABC):
     """A constraint, parsed. It is plain data, built in one process and used in another."""
 

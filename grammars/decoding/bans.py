@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Hashable, Iterable
 
-from castwell.grammars.cursor import Cursor, Expected, Field, Hint
+from castwell.grammars.cursor import Cursor, WrappingCursor
 
 
 class Bans:
@@ -43,10 +43,10 @@ class Bans:
 NO_BANS = Bans()
 
 
-class _BanningCursor(Cursor):
+class _BanningCursor(WrappingCursor):
     """Refuses a text that contains one of the words, however it is split into tokens."""
 
-    __slots__ = ("_bans", "_inner", "_recent")
+    __slots__ = ("_bans", "_recent")
 
     def __init__(self, inner: Cursor, bans: Bans, recent: bytes = b"") -> None:
         self._inner = inner
@@ -60,48 +60,12 @@ class _BanningCursor(Cursor):
         recent = (self._recent + data)[-self._bans.longest_word :]
         return _BanningCursor(inner, self._bans, recent)
 
-    def ending(self) -> bytes | None:
-        return self._inner.ending()
-
-    @property
-    def is_accepting(self) -> bool:
-        return self._inner.is_accepting
-
-    @property
-    def must_end(self) -> bool:
-        return self._inner.must_end
-
     @property
     def is_certain(self) -> bool:
         return self._inner.is_certain and not self._bans.forbids(
             self._recent, self._inner.ending() or b""
         )
 
-    def fails_check(self, data: bytes) -> bool:
-        return self._inner.fails_check(data)
-
-    @property
-    def allows_many_tokens(self) -> bool:
-        return self._inner.allows_many_tokens
-
-    @property
-    def characters_left(self) -> int | None:
-        return self._inner.characters_left
-
     @property
     def state_key(self) -> Hashable:
         return None  # what a request picks under its own bans says nothing about others
-
-    @property
-    def value_bytes(self) -> int | None:
-        return self._inner.value_bytes
-
-    @property
-    def expected(self) -> Expected:
-        return self._inner.expected
-
-    def hint(self) -> Hint:
-        return self._inner.hint()
-
-    def fields(self, after: int = 0, ended: bool = False) -> list[Field]:
-        return self._inner.fields(after, ended)

@@ -13,6 +13,7 @@ from castwell.grammars.cursor import (
     Expected,
     Field,
     Hint,
+    WrappingCursor,
     conversions_from,
 )
 from castwell.grammars.values.source import Meaning, Source, Texts
@@ -42,10 +43,10 @@ class _ValueCursor(Cursor):
         """Read at least one byte, and return the offset of the next."""
 
 
-class SettledCursor(_ValueCursor):
+class SettledCursor(_ValueCursor, WrappingCursor):
     """All the text so far is either as the constraint wants it, or has been converted."""
 
-    __slots__ = ("_find_sources", "_inner", "_latest", "_sources", "length")
+    __slots__ = ("_find_sources", "_latest", "_sources", "length")
 
     def __init__(
         self,
@@ -115,46 +116,9 @@ class SettledCursor(_ValueCursor):
             Field(pointer, as_written(start), as_written(end)) for pointer, start, end in fields
         ]
 
-    def ending(self) -> bytes | None:
-        return self._inner.ending()
-
-    @property
-    def is_accepting(self) -> bool:
-        return self._inner.is_accepting
-
-    @property
-    def must_end(self) -> bool:
-        return self._inner.must_end
-
-    @property
-    def is_certain(self) -> bool:
-        return self._inner.is_certain
-
-    def fails_check(self, data: bytes) -> bool:
-        return self._inner.fails_check(data)
-
     @property
     def allows_many_tokens(self) -> bool:
         return self._inner.allows_many_tokens or self.undecided_from is not None
-
-    @property
-    def characters_left(self) -> int | None:
-        return self._inner.characters_left
-
-    @property
-    def state_key(self) -> Hashable:
-        return self._inner.state_key
-
-    @property
-    def free_bytes(self) -> int:
-        return self._inner.free_bytes
-
-    @property
-    def value_bytes(self) -> int | None:
-        return self._inner.value_bytes
-
-    def hint(self) -> Hint:
-        return self._inner.hint()
 
 
 def _can_close_value(cursor: Cursor) -> bool:

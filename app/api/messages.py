@@ -1,6 +1,7 @@
 """A chat's messages, as OpenAI spells them."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import BaseModel, BeforeValidator, Json
 
@@ -16,7 +17,12 @@ class TextPart(BaseModel):
 Content = str | Annotated[list[TextPart], limits.items(limits.MESSAGE_ITEMS)]
 
 
-def text_of(content: Content | None) -> str:
+class HasText(Protocol):
+    @property
+    def text(self) -> str: ...
+
+
+def text_of(content: str | Sequence[HasText] | None) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(part.text for part in content or ())

@@ -31,7 +31,7 @@ class Spellings:
 
         With `wants_cents`, 725 for 7,25 is no slip.
         """
-        self._wants_cents = wants_cents or any(map(speaks_of_cents, instructions + inputs))
+        self._wants_cents = wants_cents
         self._inputs = inputs
         self._texts = instructions + inputs
         self._locale = locale
@@ -76,7 +76,8 @@ class Spellings:
 
     def _amounts_source(self, kind: ValueKind, quote: str) -> Source | None:
         amounts: Meanings = {}
-        if kind != "integer" and not self._wants_cents:  # an integer is often a count of cents
+        wants_cents = self._wants_cents or any(map(speaks_of_cents, self._texts))
+        if kind != "integer" and not wants_cents:  # an integer is often a count of cents
             for found in self._amounts:
                 amounts |= found.slips
         for found in self._amounts:

@@ -97,7 +97,7 @@ def _examples() -> list[Message]:
         if exchange.calls:
             messages.append({"role": "assistant", "content": _calls_in_markup(exchange.calls)})
         if exchange.result:
-            messages.append({"role": "user", "content": _result(exchange.result)})
+            messages.append({"role": "user", "content": result_in_words(exchange.result)})
         if exchange.answer:
             messages.append({"role": "assistant", "content": exchange.answer})
     return messages
@@ -113,7 +113,7 @@ def _as_plain_messages(messages: list[Message], shows_calls: bool) -> list[Messa
         functions = [call["function"] for call in message.get("tool_calls", ())]
         if role == "tool":
             role = "user"
-            lines = [_result(message["content"])]
+            lines = [result_in_words(message["content"])]
         elif functions and shows_calls:
             lines.append(_calls_in_markup(functions))
         elif functions:  # as the assistant's words, the model would say them again
@@ -129,7 +129,7 @@ def _as_plain_messages(messages: list[Message], shows_calls: bool) -> list[Messa
     return [{"role": role, "content": "\n".join(filter(None, lines))} for role, lines in merged]
 
 
-def _result(content: str) -> str:
+def result_in_words(content: str) -> str:
     return f"The tool's result: {content}"
 
 

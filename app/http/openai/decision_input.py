@@ -6,7 +6,8 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from castwell.app.api import limits
-from castwell.app.api.messages import TextPart
+from castwell.app.api.messages import TextPart, text_of
+from castwell.app.core.tools.prompts import result_in_words
 from castwell.models.chat.prompt import Message
 
 
@@ -32,12 +33,6 @@ _Part = Annotated[TextPart | JsonPart | RefusalPart, Field(discriminator="type")
 Content = str | Annotated[list[_Part], limits.items(limits.MESSAGE_ITEMS)]
 
 
-def text_of(content: Content) -> str:
-    if isinstance(content, str):
-        return content
-    return "\n".join(part.text for part in content)
-
-
 class InputMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant"]
     content: Content
@@ -61,7 +56,7 @@ class InputResult(BaseModel):
     output: Content
 
     def said(self) -> tuple[str, str]:
-        return "user", f"The tool's result: {text_of(self.output)}"
+        return "user", result_in_words(text_of(self.output))
 
 
 _Item = InputMessage | InputCall | InputResult

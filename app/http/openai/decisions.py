@@ -8,6 +8,7 @@ from pydantic import Field, StrictBool, StrictStr, model_validator
 
 from castwell.app.api import limits
 from castwell.app.api.fields import Word
+from castwell.app.api.messages import text_of
 from castwell.app.api.parsing import Body
 from castwell.app.api.replies import Json
 from castwell.app.core.errors import ServiceError
@@ -15,8 +16,9 @@ from castwell.app.core.events import final_answer
 from castwell.app.core.requests import Decide, Question, Request
 from castwell.app.core.settings import Settings
 from castwell.app.http.errors import ERROR_RESPONSES
-from castwell.app.http.openai.decision_input import Content, Input, messages_of, text_of
+from castwell.app.http.openai.decision_input import Content, Input, messages_of
 from castwell.app.http.openai.fields import check_model
+from castwell.app.http.openai.response_builder import usage_of
 from castwell.app.http.requests import HttpRequest
 from castwell.models.chat.prompt import ChatPrompt
 
@@ -144,16 +146,11 @@ async def decisions(request: HttpRequest, data: DecisionRequest) -> Response[Any
     """Answer predicates, choices and scores about an input, as OpenAI's Decisions API does."""
     _, (events,) = await request.submit(data.to_request)
     answer = await final_answer(events)
-    usage = answer.done.usage
+    usage = usage_of(answer)
+    usage["input_tokens_details"]["cache_write_tokens"] = 0
     reply = {
         "model": request.service.settings.model_name,
         "answers": data.answers(answer.decisions),
-        "usage": {
-            "input_tokens": usage.prompt_tokens,
-            "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
-            "output_tokens": usage.completion_tokens,
-            "output_tokens_details": {"reasoning_tokens": 0},
-            "total_tokens": usage.prompt_tokens + usage.completion_tokens,
-        },
+        "usage": usage,
     }
     return Response(reply)

@@ -17,7 +17,15 @@ from castwell.app.client.errors import (
     UnavailableError,
     ValidationError,
 )
-from castwell.app.client.types import FieldEvent, ReasoningEvent, Result, TextEvent, Usage
+from castwell.app.client.types import (
+    Extraction,
+    FieldEvent,
+    ReasoningEvent,
+    Result,
+    Source,
+    TextEvent,
+    Usage,
+)
 
 __all__ = [
     "AccessError",
@@ -25,12 +33,14 @@ __all__ = [
     "CastwellError",
     "Client",
     "ConstraintError",
+    "Extraction",
     "FieldEvent",
     "IncompleteError",
     "ReasoningEvent",
     "RequestError",
     "Result",
     "ServerError",
+    "Source",
     "StartError",
     "TextEvent",
     "UnavailableError",

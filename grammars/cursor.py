@@ -151,6 +151,16 @@ class Cursor(ABC):
         """The offset of a value that may yet be converted. No engine's mask holds inside one."""
         return None
 
+    @property
+    def continuation(self) -> bytes | None:
+        """How the document goes on, if the cursor is in a quote of it."""
+        return None
+
+    @property
+    def innermost(self) -> Cursor:
+        """The constraint's own cursor, which this one may wrap."""
+        return self
+
     def hint(self) -> Hint:
         return NO_HINT
 
@@ -218,6 +228,14 @@ class WrappingCursor(Cursor):
     @property
     def expected(self) -> Expected:
         return self._inner.expected
+
+    @property
+    def continuation(self) -> bytes | None:
+        return self._inner.continuation
+
+    @property
+    def innermost(self) -> Cursor:
+        return self._inner.innermost
 
     def ending(self) -> bytes | None:
         return self._inner.ending()

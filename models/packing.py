@@ -11,7 +11,7 @@ import msgspec
 
 from castwell.models.protocol import Request, Submit
 
-_SHARED_FIELDS = frozenset(["prompt", "constraint", "sampling", "stop"])
+_SHARED_FIELDS = frozenset(["prompt", "constraint", "sampling", "stop", "grounding"])
 _KINDS: dict[str, type[Request]] = {kind.__name__: kind for kind in get_args(Request)}
 
 _Key = tuple[str, int]  # a field's name and its value's number

@@ -25,6 +25,9 @@ Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 Quantization = Literal["int8"]
 OnLength = Literal["error", "close"]
 FinishReason = Literal["stop", "length"]
+# The document states a value, or the model inferred it, or the schema exempts it; or it is null,
+# or it had to be given although the document lacks it.
+Support = Literal["stated", "inferred", "free", "absent", "unsupported"]
 
 
 def frame(messages: object) -> bytes:
@@ -100,6 +103,12 @@ class Values(msgspec.Struct, frozen=True):
     locale: str | None = None  # decides a spelling with two readings, if the text does not
 
 
+class Grounding(msgspec.Struct, frozen=True):
+    """Holds the values of a JSON text to the prompt's document."""
+
+    descriptions: dict[str, str]  # of fields, by key
+
+
 class Generate(msgspec.Struct, frozen=True):
     """Write a text. The replies are Deltas if it is streamed, and then Done."""
 
@@ -112,6 +121,7 @@ class Generate(msgspec.Struct, frozen=True):
     prefill: Prefill = Prefill()
     report: Report = Report()
     values: Values = Values()
+    grounding: Grounding | None = None
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -129,6 +139,13 @@ class FindReasoning(msgspec.Struct, frozen=True):
     prompt: ChatPrompt
 
 
+class Split(msgspec.Struct, frozen=True):
+    """Cut a prompt's document into parts that fit the context. The reply is Parts."""
+
+    prompt: ChatPrompt
+    max_tokens: int | None = None  # to leave for each answer
+
+
 class Check(msgspec.Struct, frozen=True):
     """Compile a constraint, and try texts against it. The reply is Checked."""
 
@@ -136,7 +153,7 @@ class Check(msgspec.Struct, frozen=True):
     texts: list[str] = []
 
 
-Request = Generate | Score | FindReasoning | Check
+Request = Generate | Score | FindReasoning | Split | Check
 
 
 class Submit(msgspec.Struct, tag=True):
@@ -213,6 +230,21 @@ class Stats(msgspec.Struct):
     grammar_was_cached: bool = False
 
 
+class Evidence(msgspec.Struct):
+    """What the document says for one JSON value of an extraction."""
+
+    pointer: str
+    support: Support
+    confidence: float
+    places: list[tuple[int, int]] = []  # where the document has it, in characters
+    affinities: list[float] = []  # for each place, how near the field's own words stand
+    is_quote: bool = False
+    is_nullable: bool = False
+    is_optional: bool = False  # null stands for leaving its key out
+    is_tuple: bool = False  # an array whose length is fixed, or whose items differ by position
+    max_items: int | None = None
+
+
 class Done(msgspec.Struct, tag=True):
     id: str
     text: str
@@ -225,6 +257,7 @@ class Done(msgspec.Struct, tag=True):
     scores: list[TokenScore] = []
     confidence: dict[str, float] | None = None
     ambiguous: list[str] = []
+    evidence: list[Evidence] = []
 
 
 class Checked(msgspec.Struct, tag=True):
@@ -237,6 +270,11 @@ class Checked(msgspec.Struct, tag=True):
 class ReasoningFound(msgspec.Struct, tag=True):
     id: str
     opening: str | None  # the prefill that begins the reasoning, or None if there will be none
+
+
+class Parts(msgspec.Struct, tag=True):
+    id: str
+    places: list[tuple[int, int]]  # in characters of the document; neighbours overlap a little
 
 
 class Failed(msgspec.Struct, tag=True):
@@ -262,5 +300,5 @@ class Failed(msgspec.Struct, tag=True):
         return cls(request_id, "internal_error", f"the server failed with {type(error).__name__}")
 
 
-Reply = Delta | Done | Checked | ReasoningFound | Failed
+Reply = Delta | Done | Checked | ReasoningFound | Parts | Failed
 Event = Reply | Ready | Fatal | Load

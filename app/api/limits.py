@@ -9,6 +9,7 @@ NESTING = 1_000
 SILENT_SECONDS = 20  # while the body is being sent
 HEAD_BYTES = 64 << 10
 REPORTED_ERRORS = 5
+FILE_BODY_FACTOR = 4  # a body that may hold a file is allowed so many times --max-body-bytes
 
 ANSWERS = 32  # `n`
 PROMPTS = 32

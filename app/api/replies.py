@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from pydantic import BaseModel, Field
 
-from castwell.app.core.events import Answer, Event, ReasoningDelta
+from castwell.app.core.events import Answer, Event, Extraction, ReasoningDelta
 from castwell.app.core.requests import Caller, Request
 from castwell.grammars.engines import EngineName
 from castwell.models.protocol import Checked, Delta, FinishReason
@@ -42,6 +42,23 @@ class GenerateReply(BaseModel):
     )
 
 
+class Source(BaseModel):
+    start: int = Field(description="In characters (Unicode code points) of the text, from 0.")
+    end: int = Field(description="Just after the last character.")
+    page: int | None = Field(None, description="From 1, if the document has pages.")
+
+
+class ExtractReply(GenerateReply):
+    sources: dict[str, Source] = Field(description="Where each value is stated, by JSON Pointer.")
+    unsupported: list[str] = Field(
+        description="JSON Pointers of required values that the document does not state."
+    )
+    document: str | None = Field(None, description="The text that was read from `file`.")
+    unread_pages: list[int] | None = Field(
+        None, description="The pages of `file` that are scans, and have no text."
+    )
+
+
 class CheckReply(BaseModel):
     engine: EngineName
     min_tokens: int
@@ -65,12 +82,22 @@ def generate_reply(caller: Caller, request: Request, answer: Answer) -> Json:
         "closed": done.closed,
         "ambiguous": done.ambiguous,
     }
-    extras = {
+    extras: Json = {
         "reasoning": answer.reasoning,
         "confidence": done.confidence,
         "probabilities": answer.probabilities,
     }
+    if answer.extraction:
+        extras |= _extraction_fields(answer.extraction)
     return reply | {name: extra for name, extra in extras.items() if extra is not None}
+
+
+def _extraction_fields(extraction: Extraction) -> Json:
+    fields: Json = {"sources": extraction.sources, "unsupported": extraction.unsupported}
+    document = extraction.document
+    if document:
+        fields |= {"document": document.text, "unread_pages": document.unread_pages}
+    return fields
 
 
 def stream_events(caller: Caller, request: Request, event: Event) -> list[tuple[str, Json]]:

@@ -161,13 +161,15 @@ def settings_from_environment(host: str) -> Settings:
     return _server_settings(**options)
 
 
-def local_settings(model: str | None) -> Settings:
+def local_settings(model: str | None, max_model_len: int | None) -> Settings:
     """Return the settings of a model that only this process calls."""
     options = _options_from_environment()
     for name in ("api_key", "api_key_file", "no_auth", "allowed_host", "endpoint"):
         del options[name]
     if model:
         options["model"] = model
+    if max_model_len:
+        options["max_model_len"] = max_model_len
     return _settings(options)
 
 

@@ -9,7 +9,16 @@ from castwell.app.client.errors import RequestError
 from castwell.app.client.query import Query
 from castwell.app.client.read_ahead import read_ahead
 from castwell.app.client.session import Outcome, Session, delivered, several
-from castwell.app.client.types import Event, JsonSchema, Options, Prompt, Result
+from castwell.app.client.types import (
+    Document,
+    Event,
+    Extraction,
+    ExtractOptions,
+    JsonSchema,
+    Options,
+    Prompt,
+    Result,
+)
 
 
 class AsyncClient:
@@ -50,6 +59,20 @@ class AsyncClient:
     ) -> Result[Any]:
         """Answer a prompt under a type, a JSON Schema, `regex`, `grammar` or `choices`."""
         return await self._session.answer(Query(schema, options), prompt)
+
+    @overload
+    async def extract[T](
+        self, document: Document, schema: type[T], **options: Unpack[ExtractOptions]
+    ) -> Extraction[T]: ...
+    @overload
+    async def extract(
+        self, document: Document, schema: JsonSchema, **options: Unpack[ExtractOptions]
+    ) -> Extraction[Any]: ...
+    async def extract(
+        self, document: Document, schema: object, **options: Unpack[ExtractOptions]
+    ) -> Extraction[Any]:
+        """Turn a text, or a file given as a Path or as bytes, into a record with its sources."""
+        return await self._session.extract(Query(schema, options), document)
 
     @overload
     def map[T](

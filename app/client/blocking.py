@@ -12,7 +12,16 @@ from castwell.app.client.loop_thread import LoopThread
 from castwell.app.client.query import Query
 from castwell.app.client.read_ahead import read_ahead
 from castwell.app.client.session import Outcome, Session, delivered, several
-from castwell.app.client.types import Event, JsonSchema, Options, Prompt, Result
+from castwell.app.client.types import (
+    Document,
+    Event,
+    Extraction,
+    ExtractOptions,
+    JsonSchema,
+    Options,
+    Prompt,
+    Result,
+)
 
 
 class Client:
@@ -70,6 +79,20 @@ class Client:
     ) -> Result[Any]:
         """Answer a prompt under a type, a JSON Schema, `regex`, `grammar` or `choices`."""
         return self._thread.wait_for(self._session.answer(Query(schema, options), prompt))
+
+    @overload
+    def extract[T](
+        self, document: Document, schema: type[T], **options: Unpack[ExtractOptions]
+    ) -> Extraction[T]: ...
+    @overload
+    def extract(
+        self, document: Document, schema: JsonSchema, **options: Unpack[ExtractOptions]
+    ) -> Extraction[Any]: ...
+    def extract(
+        self, document: Document, schema: object, **options: Unpack[ExtractOptions]
+    ) -> Extraction[Any]:
+        """Turn a text, or a file given as a Path or as bytes, into a record with its sources."""
+        return self._thread.wait_for(self._session.extract(Query(schema, options), document))
 
     @overload
     def map[T](

@@ -7,6 +7,7 @@ import msgspec
 
 from castwell.app.api import native
 from castwell.app.api.errors import status_of
+from castwell.app.api.extract import ExtractRequest
 from castwell.app.api.parsing import Body, count_values, parse
 from castwell.app.api.replies import CheckReply, generate_reply, stream_events
 from castwell.app.client.errors import ErrorDetail, StartError, error_for
@@ -19,11 +20,12 @@ from castwell.app.core.settings import Settings
 from castwell.models import errors as worker_errors
 from castwell.models.protocol import Checked
 
-_BODIES: dict[Operation, type[native.GenerateBody]] = {
+_BODIES: dict[Operation, type[native.GenerateBody | ExtractRequest]] = {
     "json": native.JsonRequest,
     "regex": native.RegexRequest,
     "grammar": native.GrammarRequest,
     "choice": native.ChoiceRequest,
+    "extract": ExtractRequest,
 }
 
 

@@ -22,6 +22,7 @@ from castwell.app.client.errors import (
 from castwell.app.client.transport import Operation
 
 _SILENT_SECONDS = 3600
+_PATHS = {"check": "/grammars/check", "extract": "/extract"}
 _EVENT = re.compile(rb"event: (.*)\ndata: (.*)")
 
 
@@ -76,7 +77,7 @@ class RemoteTransport:
 
     @asynccontextmanager
     async def _post(self, operation: Operation, body: bytes) -> AsyncIterator[httpx.Response]:
-        path = "/grammars/check" if operation == "check" else f"/generate/{operation}"
+        path = _PATHS.get(operation, f"/generate/{operation}")
         try:
             async with self._client() as client, client.stream("POST", path, content=body) as reply:
                 self._has_answered = True

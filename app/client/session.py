@@ -2,15 +2,16 @@
 
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
 from castwell.app.client.connection import Connection
 from castwell.app.client.errors import CastwellError, RequestError, StartError
-from castwell.app.client.query import Query
+from castwell.app.client.query import Query, document_field
 from castwell.app.client.transport import Transport
-from castwell.app.client.types import Event, Prompt, Result
+from castwell.app.client.types import Document, Event, Extraction, Prompt, Result
 
 Outcome = Result[Any] | CastwellError
 
@@ -38,6 +39,13 @@ class Session:
     async def answer(self, query: Query, prompt: Prompt) -> Result[Any]:
         result = await self.connection.call(query.operation, query.body(prompt), Result[Any])
         return query.typed(result)
+
+    async def extract(self, query: Query, document: Document) -> Extraction[Any]:
+        body = query.fields | document_field(document)
+        extraction = await self.connection.call("extract", body, Extraction[Any])
+        if isinstance(document, str):
+            extraction = replace(extraction, document=document)
+        return query.typed(extraction)
 
     async def outcome(self, query: Query, prompt: Prompt) -> Outcome:
         """An error is returned, to be raised after the results before it."""

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator
 from typing import Literal, Protocol
 
-Operation = Literal["json", "regex", "grammar", "choice", "check"]
+Operation = Literal["json", "regex", "grammar", "choice", "extract", "check"]
 
 
 class Transport(Protocol):

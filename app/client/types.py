@@ -2,23 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import Any, Literal, TypedDict
 
 JsonSchema = dict[str, Any] | bool | str
 Prompt = str | Sequence[Mapping[str, Any]]  # a user's message, or messages as OpenAI spells them
+Document = str | bytes | PathLike[str]  # a text, a file's content, or its path
 
 
-class Options(TypedDict, total=False):
+class CommonOptions(TypedDict, total=False):
     """The native API's fields; see docs/api.md. `temperature` is 0 unless it is given."""
 
-    regex: str
-    grammar: str
-    syntax: Literal["gbnf", "lark"]
-    name: str  # of a bundled grammar
-    choices: Sequence[str]
-    score: bool
-    calibrate: bool
-    raw: bool
     max_tokens: int
     temperature: float | None
     top_p: float
@@ -41,6 +35,21 @@ class Options(TypedDict, total=False):
     cache_salt: str
 
 
+class Options(CommonOptions, total=False):
+    regex: str
+    grammar: str
+    syntax: Literal["gbnf", "lark"]
+    name: str  # of a bundled grammar
+    choices: Sequence[str]
+    score: bool
+    calibrate: bool
+    raw: bool
+
+
+class ExtractOptions(CommonOptions, total=False):
+    instruction: str  # instead of the schema's description
+
+
 @dataclass(frozen=True)
 class Usage:
     prompt_tokens: int
@@ -59,6 +68,23 @@ class Result[T]:
     confidence: dict[str, float] | None = None  # by JSON Pointer, if asked for
     probabilities: dict[str, float] | None = None  # by choice, if they were scored
     ambiguous: list[str] = field(default_factory=list)  # the pointers of values with two readings
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a document states a value: `document[start:end]`."""
+
+    start: int
+    end: int
+    page: int | None = None  # from 1, if the document has pages
+
+
+@dataclass(frozen=True)
+class Extraction[T](Result[T]):
+    sources: dict[str, Source] = field(default_factory=dict)  # by JSON Pointer
+    unsupported: list[str] = field(default_factory=list)  # required, but not in the document
+    document: str = ""  # the text that was given, or read from the file
+    unread_pages: list[int] = field(default_factory=list)  # scans, which have no text
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from castwell.app.core.writer import AnswerWriter
 from castwell.models.chat.prompt import ChatPrompt
 from castwell.models.protocol import Delta, Sampling
 
-_MAX_CHOICES = 1000
+MAX_CHOICES = 1000
 
 
 def choices_to_score(request: Request) -> list[str] | None:
@@ -31,8 +31,8 @@ def choices_to_score(request: Request) -> list[str] | None:
         can_score = len(choices) > 1 and is_plain and is_chat and not needs_tokens
         return choices if can_score and labels.are_few(choices) else None
 
-    if len(choices) > _MAX_CHOICES:
-        message = f"`score` takes at most {_MAX_CHOICES:,} choices"
+    if len(choices) > MAX_CHOICES:
+        message = f"`score` takes at most {MAX_CHOICES:,} choices"
         raise ServiceError("invalid_request", message, request.constraint_param)
     if not is_plain:
         message = "of the sampling fields, `score` takes only `temperature` and `seed`"

@@ -3,6 +3,9 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
+import msgspec
+
+from castwell.app.documents.document import Document
 from castwell.models.protocol import Delta, Done
 
 
@@ -27,6 +30,19 @@ class ArgumentsDelta:
     text: str
 
 
+class Source(msgspec.Struct, omit_defaults=True):
+    start: int  # in characters of the document's text
+    end: int
+    page: int | None = None  # on which it starts, counted from 1
+
+
+@dataclass
+class Extraction:
+    sources: dict[str, Source]  # by JSON Pointer
+    unsupported: list[str]  # the pointers of values that had to be given without one
+    document: Document | None  # if it was read from a file
+
+
 @dataclass
 class Answer:
     done: Done
@@ -35,6 +51,7 @@ class Answer:
     calls: list[ToolCall] = field(default_factory=list)
     probabilities: dict[str, float] | None = None  # by choice, if they were scored
     decisions: list[list[float]] = field(default_factory=list)  # by question and option
+    extraction: Extraction | None = None
 
 
 Event = ReasoningDelta | Delta | ToolCall | ArgumentsDelta | Answer

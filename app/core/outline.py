@@ -141,7 +141,7 @@ class _Outliner:
         merged.add(id(schema))
         self._read_keywords(value, schema, prefix)
 
-        inner = [self._resolve(schema.get("$ref"))]
+        inner = [resolve(self._root, schema.get("$ref"))]
         for keyword in _BRANCHES:
             inner += _list(schema.get(keyword))[: max(self._subschemas_left, 0)]
         for subschema in inner:
@@ -178,16 +178,17 @@ class _Outliner:
         self._subschemas_left -= len(msgspec.json.encode(value)) // _BYTES_PER_SUBSCHEMA
         return self._subschemas_left > 0
 
-    def _resolve(self, reference: Any) -> Any:
-        """Follow a JSON Pointer within the document, as nearly all references are."""
-        if not isinstance(reference, str) or not reference.startswith("#"):
+
+def resolve(root: Any, reference: Any) -> Any:
+    """Follow a JSON Pointer within the document, as nearly all references are."""
+    if not isinstance(reference, str) or not reference.startswith("#"):
+        return None
+    target = root
+    for step in unquote(reference[:_MAX_REFERENCE]).split("/")[1:]:
+        if not isinstance(target, dict):
             return None
-        target = self._root
-        for step in unquote(reference[:_MAX_REFERENCE]).split("/")[1:]:
-            if not isinstance(target, dict):
-                return None
-            target = target.get(step.replace("~1", "/").replace("~0", "~"))
-        return target
+        target = target.get(step.replace("~1", "/").replace("~0", "~"))
+    return target
 
 
 def _list(value: Any) -> list[Any]:

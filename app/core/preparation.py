@@ -9,28 +9,21 @@ from msgspec.structs import replace
 from castwell.app.core.choices import ChoiceScorer, choices_to_score
 from castwell.app.core.decisions import decide
 from castwell.app.core.events import Events
+from castwell.app.core.extraction.extractor import Extractor
+from castwell.app.core.model import Model
 from castwell.app.core.outline import outline
-from castwell.app.core.requests import CallTools, Decide, Request, Validate
-from castwell.app.core.scoring import USEFUL_PLACES, Priors
+from castwell.app.core.requests import CallTools, Decide, Extract, Request, Validate
+from castwell.app.core.scoring import USEFUL_PLACES
 from castwell.app.core.tools.calling import ToolCaller
 from castwell.app.core.tools.content import answer_without_calls
 from castwell.app.core.tools.prompts import count_past_calls, show_tools
 from castwell.app.core.validation import answer_validated
 from castwell.app.core.writer import AnswerWriter
-from castwell.models.chat.format import ChatFormat
 from castwell.models.chat.prompt import ChatPrompt, Prompt
 
 # Any system message displaces the one that a template has by default.
 _ROLE = "You are a careful assistant, and you answer exactly what is asked."
 _OUTLINE_CHARACTERS_PER_TOKEN = 2  # of the context, of which an outline then takes about half
-
-
-class Model(NamedTuple):
-    """What the core knows of the model."""
-
-    chat_format: ChatFormat
-    max_model_len: int
-    priors: Priors
 
 
 class Prepared(NamedTuple):
@@ -41,21 +34,26 @@ class Prepared(NamedTuple):
 
 
 def prepare(request: Request, model: Model) -> Prepared:
+    method = request.method
+    if isinstance(method, Extract) and request.constraint:
+        extractor = Extractor(method, request.constraint, model)
+        prompts = [_extraction_prompt(each, request, extractor, model) for each in request.prompts]
+        return Prepared(request, prompts, extractor.answer, extractor.useful_places)
+
     prompts = [_complete_prompt(prompt, request, model) for prompt in request.prompts]
     prepared = partial(Prepared, request, prompts)
-    method = request.method
     if isinstance(method, Validate):
         return prepared(partial(answer_validated, method))
     if isinstance(method, Decide):
         return prepared(partial(decide, method, model.priors), USEFUL_PLACES)
-    if method and method.tools and method.choice != "none":
+    if isinstance(method, CallTools) and method.tools and method.choice != "none":
         caller = ToolCaller(request, method, model.chat_format, model.priors)
         return prepared(caller.answer, caller.useful_places)
     choices = choices_to_score(request)
     if choices:
         scorer = ChoiceScorer(choices, model.priors)
         return prepared(scorer.answer, min(len(choices), USEFUL_PLACES))
-    if method and (method.tools or count_past_calls(request.prompts[0])):
+    if isinstance(method, CallTools) and (method.tools or count_past_calls(request.prompts[0])):
         return prepared(partial(answer_without_calls, method))
     return prepared(AnswerWriter.answer)
 
@@ -69,6 +67,16 @@ def _complete_prompt(prompt: Prompt, request: Request, model: Model) -> Prompt:
     if isinstance(request.method, CallTools):
         prompt = show_tools(prompt, request.method, model.chat_format)
     return prompt
+
+
+def _extraction_prompt(
+    prompt: Prompt, request: Request, extractor: Extractor, model: Model
+) -> Prompt:
+    if not isinstance(prompt, ChatPrompt):
+        return prompt
+    if request.describe_schema:  # the outline has the instruction
+        return _show_schema(prompt, extractor.shown_schema, model.max_model_len)
+    return prompt.with_instruction(extractor.instruction or _ROLE)
 
 
 def _show_schema(prompt: ChatPrompt, source: str, max_model_len: int) -> ChatPrompt:

@@ -53,6 +53,11 @@ class Group:
         replies = [reply async for reply in self.replies(request, param)]
         return cast(R, replies[-1])
 
+    def renew_deadline(self) -> None:
+        """A document of many parts has the whole time limit for each."""
+        if not self.closed_by:
+            self.queue.set_deadline(self, since=time.monotonic())
+
     def close(self) -> None:
         self.queue.close(self, "client_disconnected", "the client disconnected")
 
@@ -120,9 +125,14 @@ class RequestQueue:
         group = Group(self, caller, places=max(needed, min(wanted, spare)))
         self._places.take(caller.tenant, group.places)
         self._groups.add(group)
-        seconds_left = caller.arrived + self._timeout - time.monotonic()
-        group.deadline = asyncio.get_running_loop().call_later(seconds_left, self._expire, group)
+        self.set_deadline(group, since=caller.arrived)
         return group
+
+    def set_deadline(self, group: Group, since: float) -> None:
+        if group.deadline:
+            group.deadline.cancel()
+        seconds_left = since + self._timeout - time.monotonic()
+        group.deadline = asyncio.get_running_loop().call_later(seconds_left, self._expire, group)
 
     def overloaded(self, message: str) -> ServiceError:
         """Refusing takes time too, so the more are refused, the longer each is told to wait."""

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from castwell.grammars.constraint import Constraint
 from castwell.models.chat.prompt import ChatPrompt, Prompt
-from castwell.models.protocol import Budget, Report, Sampling, Values
+from castwell.models.protocol import Budget, Grounding, Report, Sampling, Values
 
 ToolChoice = Literal["auto", "required", "none"]
 
@@ -54,6 +54,15 @@ class Decide:
 
 
 @dataclass(frozen=True)
+class Extract:
+    """Hold the answer's values to a document, which the prompt does not have yet."""
+
+    document: str | bytes  # its text, or a file
+    media_type: str = ""
+    instruction: str | None = None  # instead of the schema's description
+
+
+@dataclass(frozen=True)
 class Validate:
     """Sample again while a validator of the operator's refuses the answer."""
 
@@ -77,8 +86,9 @@ class Request:
     max_reasoning_tokens: int | None = None
     stop: tuple[str, ...] = ()
     values: Values = field(default_factory=Values)
+    grounding: Grounding | None = None
     report: Report = field(default_factory=Report)
-    method: CallTools | Decide | Validate | None = None  # None just writes the text
+    method: CallTools | Decide | Extract | Validate | None = None  # None just writes the text
 
     def with_instruction(self, instruction: str) -> Request:
         """Only a chat has a place for one."""

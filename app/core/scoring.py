@@ -88,14 +88,21 @@ async def first_then_rest[T, R](
     work: Callable[[T], Awaitable[R]], items: Sequence[T], at_once: int
 ) -> list[R]:
     """Work on each item. The first goes alone, and leaves the prompt in the cache for the rest."""
-    results = {0: await work(items[0])}
-    indexes = iter(range(1, len(items)))
+    first = await work(items[0])
+    return [first, *await several_at_once(work, items[1:], at_once)]
+
+
+async def several_at_once[T, R](
+    work: Callable[[T], Awaitable[R]], items: Sequence[T], at_once: int
+) -> list[R]:
+    results = {}
+    indexes = iter(range(len(items)))
 
     async def work_through() -> None:
         for index in indexes:
             results[index] = await work(items[index])
 
-    await asyncio.gather(*(work_through() for _ in range(min(at_once, len(items) - 1))))
+    await asyncio.gather(*(work_through() for _ in range(min(at_once, len(items)))))
     return [results[index] for index in range(len(items))]
 
 

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from castwell.app.core.events import Events
 from castwell.app.core.metrics import Metrics
-from castwell.app.core.preparation import Model, Prepared, prepare
+from castwell.app.core.model import Model
+from castwell.app.core.preparation import Prepared, prepare
 from castwell.app.core.queue import Group, RequestQueue
 from castwell.app.core.requests import Caller, Request
 from castwell.app.core.scoring import Priors
 from castwell.app.core.settings import Settings
 from castwell.app.core.writer import AnswerWriter
+from castwell.app.documents.pool import DocumentPool
 from castwell.models.chat.format import ChatFormat
 
 _USUAL_MODEL_LEN = 8192  # while no worker is ready
@@ -29,6 +31,7 @@ class Service:
         self.metrics = Metrics()
         self.queue = RequestQueue(settings, self.metrics)
         self._priors = Priors()
+        self._documents = DocumentPool()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[asyncio.Task[None]]:
@@ -41,6 +44,7 @@ class Service:
                 supervisor.result()
             yield supervisor
         finally:
+            self._documents.close()
             started.cancel()
             supervisor.cancel()
             await asyncio.wait([supervisor])
@@ -54,7 +58,8 @@ class Service:
         """This work grows with the request, and may run on another thread."""
         ready = self.queue.ready
         max_model_len = ready.max_model_len if ready else _USUAL_MODEL_LEN
-        return prepare(request, Model(self.chat_format, max_model_len, self._priors))
+        model = Model(self.chat_format, max_model_len, self._priors, self._documents)
+        return prepare(request, model)
 
     def submit(self, caller: Caller, prepared: Prepared) -> Submission:
         """Take a place in the queue for each answer, or refuse. An answer runs once it is read."""

@@ -100,6 +100,13 @@ class AnswerWriter:
         self.prefill = _closed_thought(self.prefill)
         self.empty_thought = _closed_thought(found.opening)
 
+    async def skipped_reasoning(self, prompt: ChatPrompt) -> str:
+        """Return the prefill with which the model has thought nothing after a prompt."""
+        if not self.chat_format.may_reason:
+            return ""
+        found = await self.group.ask(FindReasoning(prompt), ReasoningFound)
+        return "" if found.opening is None else _closed_thought(found.opening)
+
     def _reasoning_budget(self, min_answer_tokens: int) -> int:
         asked = self.request.max_reasoning_tokens
         max_tokens = self.request.budget.max_tokens
@@ -185,9 +192,10 @@ class AnswerWriter:
         sampling = self.request.sampling
         prefill = Prefill(self.prefill)
         values = self.request.values
-        return Generate(
+        request = Generate(
             self.prompt, constraint, sampling, sample, budget, stop, prefill, report, values
         )
+        return replace(request, grounding=self.request.grounding)
 
     async def _write(self, request: Generate, param: str | None) -> AsyncIterator[Delta]:
         async for reply in self.group.replies(request, param):

@@ -73,6 +73,7 @@ class Application:
 
         return [
             native.router,
+            native.extract_route(self.service.settings),
             list_models,
             chat_completions,
             completions,

@@ -1,23 +1,19 @@
 """Typed endpoints: a route for each pydantic model or schema file that `--endpoint` names."""
 
-import importlib
-import inspect
 import re
-import sys
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import msgspec
 from litestar import Response, post
 from litestar.handlers import HTTPRouteHandler
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from castwell.app.api.constraints import ConstraintField
 from castwell.app.api.native import JsonFields
+from castwell.app.api.schema_files import find_fault, load_schema
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.requests import Caller, Request, Validate
 from castwell.app.core.service import Service
@@ -72,7 +68,7 @@ class Endpoint:
             request = request.with_instruction(str(instruction))
         method = None
         if self.model:
-            method = Validate(self._title, partial(_find_fault, self.model))
+            method = Validate(self._title, partial(find_fault, self.model))
         # The caller's body has no schema to blame.
         return replace(request, method=method, constraint_param=None)
 
@@ -96,39 +92,12 @@ class Endpoint:
         }
 
 
-def _find_fault(model: type[BaseModel], text: str) -> str | None:
-    try:
-        model.model_validate_json(text)
-    except ValidationError as error:
-        causes = []
-        for problem in error.errors():
-            path = "/".join(map(str, problem["loc"]))
-            causes.append(f"/{path}: {problem['msg']}")
-        return "; ".join(causes)
-    return None
-
-
 def load_endpoint(option: str) -> Endpoint:
     name, _, source = option.partition("=")
     try:
         if not re.fullmatch(r"[\w-]+", name) or not source:
             raise ValueError("expected NAME=module:Model or NAME=schema.json")
-        if Path(source).is_file() or ":" not in source:
-            text = Path(source).read_text(encoding="utf-8-sig")
-            return Endpoint(name, msgspec.json.decode(text, type=dict[str, Any]))
-        module, _, attribute = source.partition(":")
-        model = getattr(_import_from_working_folder(module), attribute)
-        if not (inspect.isclass(model) and issubclass(model, BaseModel)):
-            raise TypeError("it is not a pydantic model")
-        return Endpoint(name, model.model_json_schema(), model)
+        schema, model = load_schema(source)
+        return Endpoint(name, msgspec.convert(schema, dict[str, Any]), model)
     except Exception as error:  # importing a module can raise anything
         raise StartError(f"--endpoint {option}: {error}") from None
-
-
-def _import_from_working_folder(module: str) -> ModuleType:
-    """Afterwards the folder comes last on the path, so that it hides no library."""
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        return importlib.import_module(module)
-    finally:
-        sys.path.append(sys.path.pop(0))

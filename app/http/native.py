@@ -1,12 +1,15 @@
-"""`/generate/*` and `/grammars/*`."""
+"""`/generate/*`, `/extract` and `/grammars/*`."""
 
 from collections.abc import AsyncIterator, Callable
 from typing import Any, get_args
 
 from litestar import Response, Router, get, post
+from litestar.handlers import HTTPRouteHandler
 from litestar.openapi import ResponseSpec
 
+from castwell.app.api import limits
 from castwell.app.api.errors import error_body
+from castwell.app.api.extract import ExtractRequest
 from castwell.app.api.native import (
     CheckRequest,
     ChoiceRequest,
@@ -14,7 +17,13 @@ from castwell.app.api.native import (
     JsonRequest,
     RegexRequest,
 )
-from castwell.app.api.replies import CheckReply, GenerateReply, generate_reply, stream_events
+from castwell.app.api.replies import (
+    CheckReply,
+    ExtractReply,
+    GenerateReply,
+    generate_reply,
+    stream_events,
+)
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.events import final_answer
 from castwell.app.core.requests import Request
@@ -71,6 +80,22 @@ async def generate_grammar(request: HttpRequest, data: GrammarRequest) -> Respon
 async def generate_choice(request: HttpRequest, data: ChoiceRequest) -> Response[Any]:
     """Generate one of a list of texts."""
     return await generate(request, data.to_request)
+
+
+def extract_route(settings: Settings) -> HTTPRouteHandler:
+    reply = ResponseSpec(ExtractReply, False, "A record with its sources, or events if `stream`.")
+
+    @post(
+        "/extract",
+        status_code=200,
+        responses={200: reply, **ERROR_RESPONSES},
+        request_max_body_size=settings.max_body_bytes * limits.FILE_BODY_FACTOR,
+    )
+    async def extract(request: HttpRequest, data: ExtractRequest) -> Response[Any]:
+        """Turn a text or a file into a record whose values it states."""
+        return await generate(request, data.to_request)
+
+    return extract
 
 
 @post("/grammars/check", status_code=200, responses=ERROR_RESPONSES)

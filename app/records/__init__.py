@@ -1,1 +1,5 @@
-"""`castwell batch`: a file of texts to a file of records."""
+"""File jobs: `castwell batch` and `castwell extract` turn a table or a folder into records.
+
+`job.py` runs both. `tasks.py` asks the server about one row, `reading.py` and `folder.py` give the
+rows, and `output.py` keeps the results.
+"""

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from castwell.app.records.snapshot import CsvRow, Snapshot
+from castwell.app.records.snapshot import CsvRow, Lines
 
 _SAMPLE_ROWS = 100
 _ROW_NUMBER = re.compile(r"\d{1,18}")
@@ -30,7 +30,7 @@ class _Numeral(NamedTuple):
 class Candidate:
     """One line, read with one separator. `text` is the line as it is in the file."""
 
-    def __init__(self, source: Snapshot, separator: str, row: CsvRow, text: str) -> None:
+    def __init__(self, source: Lines, separator: str, row: CsvRow, text: str) -> None:
         self._source = source
         self.separator = separator
         self.line = row.line

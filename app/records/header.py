@@ -13,14 +13,16 @@ there is doubt, the file is therefore refused. With the prompt `{text}`:
 
 import csv
 import re
+from collections import Counter
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 
 import click
 
 from castwell.app.records.candidate import Candidate, is_prose, split_line
 from castwell.app.records.prompt_template import column_key
-from castwell.app.records.snapshot import CsvRow, Snapshot, parse_csv
+from castwell.app.records.snapshot import CsvRow, Lines, parse_csv
 
 _SEPARATORS = ",;\t|"
 _BLANKS = _SEPARATORS + '" \r\n'  # a line of nothing else is empty
@@ -31,8 +33,25 @@ _MAX_TITLE_LINES = 10
 _EXCERPT_CHARACTERS = 60
 
 
+class NoHeaderError(click.ClickException):
+    """No line has the columns."""
+
+
+def column_names(cells: list[str], needed: list[str], path: Path, line: int) -> list[str]:
+    """`Note` and `note` may stand side by side, unless the prompt could mean either."""
+    names = [cell.strip() or f"column {number}" for number, cell in enumerate(cells, 1)]
+    needed_keys = set(map(column_key, needed))
+    name_counts = Counter(names)
+    key_counts = Counter(map(column_key, names))
+    for name in names:
+        key = column_key(name)
+        if name_counts[name] > 1 or (key in needed_keys and key_counts[key] > 1):
+            raise click.ClickException(f"{path} has two columns named {name} on line {line}")
+    return names
+
+
 def find_header(
-    source: Snapshot, columns: list[str], chosen_line: int | None
+    source: Lines, columns: list[str], chosen_line: int | None
 ) -> tuple[Candidate, str]:
     """Return the header, and a notice for the user or "". `chosen_line` is the user's choice."""
     search = _HeaderSearch(source, columns, chosen_line)
@@ -52,7 +71,7 @@ def find_header(
 class _HeaderSearch:
     """The top lines of a file, and the candidates among them."""
 
-    def __init__(self, source: Snapshot, columns: list[str], chosen_line: int | None) -> None:
+    def __init__(self, source: Lines, columns: list[str], chosen_line: int | None) -> None:
         self._source = source
         self._needed_keys = set(map(column_key, columns))
         if chosen_line:
@@ -63,7 +82,7 @@ class _HeaderSearch:
             where = f"in its first {_SEARCHED_LINES} lines"
         self._top = list(islice(source.lines(), self._searched_lines.stop + _MAX_HEADER_LINES))
         if not self._top:
-            raise click.ClickException(f"{source.path} is empty")
+            raise NoHeaderError(f"{source.path} is empty")
 
         self._candidates = []
         declaration = _SEPARATOR_LINE.fullmatch(self._top[0])
@@ -74,7 +93,7 @@ class _HeaderSearch:
             self._candidates = self._find_candidates(_SEPARATORS)
         if not self._candidates:
             message = f"{source.path} has no header with the columns {', '.join(columns)} {where}"
-            raise click.ClickException(message)
+            raise NoHeaderError(message)
 
     def best_candidate(self) -> Candidate:
         """Return the first candidate that is not plainly a title."""

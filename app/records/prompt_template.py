@@ -1,11 +1,12 @@
 """The text of `--prompt`, whose {column} fields are filled from each row."""
 
-import json
 import string
 import unicodedata
 from typing import Any, NamedTuple
 
 import click
+
+from castwell.app.records.rows import as_text
 
 _BRACES_HINT = 'write a brace that is part of the text twice, as in {{"a": 1}}'
 
@@ -38,8 +39,8 @@ class PromptTemplate:
             key = column_key(name)
             if key not in cells_by_key:
                 raise UnusableRowError(f"it has no `{name}`")
-            values[name] = _as_text(cells.get(name, cells_by_key[key]))  # the exact name wins
-        if not any(values.values()):  # the model would make a record up
+            values[name] = self._text_of(cells.get(name, cells_by_key[key]))  # the exact name wins
+        if not any(map(str.strip, values.values())):  # the model would make a record up
             raise UnusableRowError(f"`{self.columns[0]}` is empty")
 
         parts = []
@@ -48,6 +49,21 @@ class PromptTemplate:
             if column is not None:
                 parts.append(values[column])
         return "".join(parts)
+
+    def _text_of(self, value: Any) -> str:
+        text = unicodedata.normalize("NFC", _as_text(value))
+        return text.replace("\r\n", "\n").replace("\xa0", " ").strip()
+
+
+class OneColumn(PromptTemplate):
+    """Gives a cell just as it is, since sources count its characters."""
+
+    def __init__(self, name: str) -> None:
+        self._pieces = [_Piece("", name)]
+        self.columns = [name]
+
+    def _text_of(self, value: Any) -> str:
+        return _as_text(value)
 
 
 def _parse(template: str) -> list[_Piece]:
@@ -76,9 +92,4 @@ def _is_json(name: str, spec: str) -> bool:
 
 
 def _as_text(value: Any) -> str:
-    if value is None:
-        return ""
-    if not isinstance(value, str):
-        value = json.dumps(value, ensure_ascii=False)
-    text = unicodedata.normalize("NFC", value)
-    return text.replace("\r\n", "\n").replace("\xa0", " ").strip()
+    return "" if value is None else as_text(value)

@@ -4,44 +4,49 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from datetime import date
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 import msgspec
 
+from castwell.app.documents import kinds
 from castwell.app.records.candidate import Candidate
 from castwell.app.records.formats import has_json_name
-from castwell.app.records.header import find_header
+from castwell.app.records.header import column_names, find_header
 from castwell.app.records.prompt_template import PromptTemplate, UnusableRowError, column_key
+from castwell.app.records.rows import Row
 from castwell.app.records.snapshot import CsvRow, Snapshot
+from castwell.app.records.typed_rows import ParquetRows, SheetRows, TypedRows
 
 _JSON_START = re.compile(r'\{\s*["}]|\[\s*[{\]]')
 _NO_SEPARATOR = "\x1f"  # the csv module needs one, and text does not have this one
-
-
-class Row(NamedTuple):
-    cells: dict[str, Any]
-    prompt: str = ""
-    fault: str | None = None  # why the row cannot be used
 
 
 class Table:
     """Making one reads the whole file once, so that a fault in it shows before any work is done."""
 
     def __init__(
-        self, path: Path, prompt: str, encoding: str = "UTF-8", header_line: int | None = None
+        self,
+        path: Path,
+        prompt: str | PromptTemplate,
+        encoding: str = "UTF-8",
+        header_line: int | None = None,
+        sheet: str | None = None,
     ) -> None:
-        self._template = PromptTemplate(prompt)
+        self._template = PromptTemplate(prompt) if isinstance(prompt, str) else prompt
+        self.path = path
         self.source = Snapshot(path, encoding)
         self.separator = ","
         self.notice = ""  # for the user, about the choice of header
         self.row_count = 0
         self.columns: list[str] = []
+        self.date_columns: dict[str, type[date]] = {}
         try:
-            self.is_csv = not _is_json(self.source)
-            self._rows = self._open_rows(header_line)
+            self.is_csv = not (self.source.kind or _is_json(self.source))
+            self._rows = self._open_rows(header_line, sheet)
             self._count_rows_and_find_columns()
         except UnicodeError:
             advice = "name its encoding with --encoding, such as cp1252 or utf-16"
@@ -55,7 +60,23 @@ class Table:
     def close(self) -> None:
         self.source.close()
 
-    def _open_rows(self, header_line: int | None) -> Iterable[Row]:
+    def _open_typed_rows(self, header_line: int | None, sheet: str | None) -> TypedRows:
+        kind = self.source.kind
+        if kind == kinds.PARQUET:
+            return ParquetRows(self.source, self._template.columns)
+        if kind in (kinds.EXCEL, kinds.OPEN_WORKBOOK, kinds.OLD_OFFICE):
+            return SheetRows(self.source, self._template.columns, sheet, header_line)
+        advice = "a table is CSV, JSON, a workbook or Parquet"
+        if kind in (kinds.PDF, kinds.WORD):
+            advice = "`castwell extract` reads a folder of documents"
+        raise click.ClickException(f"{self.path} is {kind}, and no table; {advice}")
+
+    def _open_rows(self, header_line: int | None, sheet: str | None) -> Iterable[Row]:
+        if self.source.kind:
+            typed = self._open_typed_rows(header_line, sheet)
+            self.notice = typed.notice
+            self.columns = typed.names
+            return typed
         if not self.is_csv:
             return _JsonRows(self.source)
         header, self.notice = find_header(self.source, self._template.columns, header_line)
@@ -70,6 +91,8 @@ class Table:
             columns |= dict.fromkeys(row.cells)
             self.row_count += 1
         self.columns = list(columns)
+        if isinstance(self._rows, TypedRows):
+            self.date_columns = self._rows.date_columns()
 
     def _with_prompt(self, row: Row) -> Row:
         if row.fault:
@@ -84,10 +107,7 @@ class _CsvRows:
     def __init__(self, source: Snapshot, header: Candidate, needed_columns: list[str]) -> None:
         self._source = source
         self._header = header
-        self.names = [
-            cell.strip() or f"column {number}" for number, cell in enumerate(header.cells, 1)
-        ]
-        self._check_for_duplicate_names(needed_columns)
+        self.names = column_names(header.cells, needed_columns, source.path, header.line)
         self._header_keys = list(map(column_key, header.cells))
         self._header_key_set = set(self._header_keys)
         self._separator = header.separator
@@ -118,19 +138,6 @@ class _CsvRows:
             return all(self._header.fits(row.cells) for row in self._filled_rows(separator))
         except csv.Error:
             return False
-
-    def _check_for_duplicate_names(self, needed_columns: list[str]) -> None:
-        """`Note` and `note` may stand side by side, unless the prompt could mean either."""
-        needed_keys = set(map(column_key, needed_columns))
-        name_counts = Counter(self.names)
-        key_counts = Counter(map(column_key, self.names))
-        for name in self.names:
-            key = column_key(name)
-            is_ambiguous = key in needed_keys and key_counts[key] > 1
-            if name_counts[name] > 1 or is_ambiguous:
-                raise click.ClickException(
-                    f"{self._source.path} has two columns named {name} on line {self._header.line}"
-                )
 
     def _repeats_header(self, row: CsvRow) -> bool:
         """Files that were joined have their headers, and byte-order marks, among the rows."""

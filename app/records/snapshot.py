@@ -14,7 +14,7 @@ from typing import IO, NamedTuple
 
 import click
 
-from castwell.app.records import formats
+from castwell.app.documents.kinds import binary_kind
 
 _MAX_CELL_CHARACTERS = 1 << 30
 _BLOCK_BYTES = 1 << 20
@@ -33,26 +33,12 @@ class CsvRow(NamedTuple):
         return not any(map(str.strip, self.cells))
 
 
-class Snapshot:
+class Lines:
     """Each read starts again from the top, so only one can be under way at a time."""
 
-    def __init__(self, path: Path, encoding: str) -> None:
+    def __init__(self, path: Path, text: IO[str]) -> None:
         self.path = path
-        try:
-            "".encode(encoding)
-        except LookupError, UnicodeError:
-            message = f"{encoding} is not a known text encoding"
-            raise click.BadParameter(message, param_hint="--encoding") from None
-        self._bytes = _copy(path)
-        formats.check_readable(path, self._bytes)
-        self._text = io.TextIOWrapper(self._bytes, encoding=encoding, newline="")
-
-    def close(self) -> None:
-        self._text.close()
-
-    def digest(self, prefix: bytes) -> str:
-        self._bytes.seek(0)
-        return hashlib.file_digest(self._bytes, lambda: hashlib.sha256(prefix)).hexdigest()
+        self._text = text
 
     def lines(self) -> Iterator[str]:
         self._text.seek(0)
@@ -66,6 +52,34 @@ class Snapshot:
         """Read CSV from `first_line` on, so that a stray quote above it does no harm."""
         lines = islice(self.lines(), first_line - 1, None)
         return parse_csv(lines, separator, first_line, strict)
+
+
+class Snapshot(Lines):
+    def __init__(self, path: Path, encoding: str) -> None:
+        try:
+            "".encode(encoding)
+        except LookupError, UnicodeError:
+            message = f"{encoding} is not a known text encoding"
+            raise click.BadParameter(message, param_hint="--encoding") from None
+        self.content = _copy(path)
+        self.size = self.content.tell()
+        self.kind = binary_kind(self.content)
+        super().__init__(path, io.TextIOWrapper(self.content, encoding=encoding, newline=""))
+
+    def close(self) -> None:
+        self._text.close()
+
+    def size_with_digest(self, wanted: str, prefix: bytes) -> int | None:
+        """Return how many of the first bytes have this digest, if whole lines of them do."""
+        digest = hashlib.sha256(prefix)
+        self.content.seek(0)
+        for line in self.content:
+            text = line.rstrip(b"\r\n")
+            for piece, rest in ((text, len(line) - len(text)), (line[len(text) :], 0)):
+                digest.update(piece)
+                if digest.hexdigest() == wanted:
+                    return self.content.tell() - rest
+        return None
 
 
 def parse_csv(

@@ -67,6 +67,10 @@ class Planner:
     def find_plan(self, fuel: Fuel) -> bytes | None:
         return self._search(self._output.cursor, self._tokens_left, fuel)
 
+    def find_plan_at(self, cursor: Cursor, token_count: int, fuel: Fuel) -> bytes | None:
+        """Find a plan for another output, of so many tokens."""
+        return self._search(cursor, self.budget - token_count, fuel)
+
     def find_plan_after(self, data: bytes, after: Cursor, fuel: Fuel) -> bytes | None:
         """Find a plan for when one more token has added `data`, which leads to `after`."""
         max_tokens = self._tokens_left - 1

@@ -4,7 +4,6 @@ The sampler offers tokens, best first, and the guide takes the first that the cu
 that leaves a way to finish. If it takes none, `recover` follows a plan or rolls back.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from castwell.grammars.constraint import BudgetTooSmallError
@@ -43,14 +42,14 @@ class Guide:
         bans: Bans = NO_BANS,
         drops_space: bool = False,
         first_plan: Plan | None = None,
-        wrap: Callable[[Cursor], Cursor] | None = None,
+        start: Cursor | None = None,
         is_nested: bool = False,
     ) -> None:
         """With `closing`, the text is steered to an end within the budget.
 
         With `drops_space`, a space may come first, and is then no part of the text.
         Under bans, pass the result of `find_first_plan` if it is known.
-        `wrap` gives a cursor that allows other spellings of values, and converts them.
+        `start` stands in for the constraint's own first cursor, and must honour the bans.
         With `is_nested`, the text ends an outer object, and its last token may close that too.
         """
         self.compiled = compiled
@@ -59,9 +58,7 @@ class Guide:
         self.allows_any_text = compiled is None and not bans
         self._always_plans = compiled is not None and bool(bans)
 
-        start = bans.guard(compiled.start if compiled else FreeCursor())
-        if wrap:
-            start = wrap(start)
+        start = start or bans.guard(compiled.start if compiled else FreeCursor())
         # A SentencePiece model begins its answer with a space that is no part of it.
         drops_space = drops_space or vocabulary.drops_leading_space
         if drops_space and compiled and start.advance(b" "):
@@ -179,6 +176,24 @@ class Guide:
         self._rollback.undo(min_tokens=self.release.token_count)
         self.masks.reset()
         self._offers = _Offers()
+        return True
+
+    def rewrite(self, token_count: int, data: bytes) -> bool:
+        """Put `data` for all but the first tokens. Return False if the text could not then end."""
+        tokens = self._vocabulary.encode(data)
+        after = self.output.cursor_after(token_count).advance(data)
+        if after is None or not self._banned_tokens.isdisjoint(tokens):
+            return False
+        plan = self.planner.find_plan_at(after, token_count + len(tokens), Fuel(FUEL_PER_TOKEN))
+        if plan is None:
+            return False
+
+        while len(self.output.tokens) > token_count:
+            self.output.pop()
+        self.masks.reset()
+        for token in tokens:
+            cursor = self.output.cursor
+            self._take(token, cursor.advance(self.output.next_bytes(token)) or cursor, plan)
         return True
 
     def _follow(self, plan: bytes) -> None:

@@ -37,6 +37,9 @@ class LiteralsReader(Reader):
         first = bisect_left(self.texts, prefix)
         return [text for text in self.texts[first : first + max_count] if text.startswith(prefix)]
 
+    def has(self, text: bytes) -> bool:
+        return self.starting_with(text, 1) == [text]
+
     def is_accepting(self, state: bytes) -> bool:
         return self.texts[bisect_left(self.texts, state)] == state
 

@@ -12,6 +12,7 @@ class Reader(ABC):
 
     start: Any
     is_spelled_out = False  # whether every text is written in the constraint
+    is_string = False  # whether it reads a JSON string that is not spelled out
 
     @abstractmethod
     def step(self, state: Any, byte: int) -> Any:

@@ -41,6 +41,7 @@ _OPENS_VALUE = re.compile(r"(?:^|[:=|\n\t]|  |\b(?:is|was|of|at|to)) *\Z")
 
 
 Meanings = dict[str, Meaning[Decimal]]  # by spelling
+_Place = tuple[int, int]
 
 
 class FoundAmounts(NamedTuple):
@@ -62,7 +63,7 @@ class Amount(NamedTuple):
 
 
 def find_amounts(text: str, locale: str | None) -> FoundAmounts:
-    amounts = list(dict.fromkeys(_amounts(text)))
+    amounts = list(dict.fromkeys(_amounts(text).values()))
     mark = _decimal_mark(amounts, locale)
     copies: Meanings = {}
     rewritings: Meanings = {}
@@ -90,6 +91,14 @@ def find_amounts(text: str, locale: str | None) -> FoundAmounts:
     return FoundAmounts(_unlike_json(copies), _unlike_json(slips))
 
 
+def amounts_by_place(text: str, locale: str | None) -> Iterator[tuple[_Place, Meaning[Decimal]]]:
+    """Yield the start and end of each number's digits, and its meaning without a sign."""
+    amounts = _amounts(text)
+    mark = _decimal_mark(list(amounts.values()), locale)
+    for place, amount in amounts.items():
+        yield place, _unsigned_meaning(amount, mark)
+
+
 def _unlike_json(meanings: Meanings) -> Meanings:
     return {
         spelling: meaning
@@ -98,16 +107,19 @@ def _unlike_json(meanings: Meanings) -> Meanings:
     }
 
 
-def _amounts(text: str) -> Iterator[Amount]:
+def _amounts(text: str) -> dict[_Place, Amount]:
     """A plain space may part two numbers or two groups, so both are tried."""
+    found = {}
     runs = list(_RUN.finditer(text))
     for index, first in enumerate(runs):
         for last in runs[index : index + _MAX_GROUPS]:
             digits = text[first.start() : last.end()]
             if len(digits) <= _MAX_CHARACTERS and _possible_marks(digits):
-                yield _with_surroundings(text, first.start(), last.end())
+                place = first.start(), last.end()
+                found[place] = _with_surroundings(text, *place)
             if not _NEXT_GROUP.match(text, last.end()):
                 break
+    return found
 
 
 def _possible_marks(digits: str) -> list[str]:

@@ -241,6 +241,10 @@ class _OpenCursor(_ValueCursor):
         return (self._best or self._start).latest_conversion
 
     @property
+    def innermost(self) -> Cursor:
+        return (self._best or self._start).innermost
+
+    @property
     def undecided_from(self) -> int:
         return self._start.length
 

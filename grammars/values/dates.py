@@ -44,9 +44,11 @@ class Dates:
         self.shown_orders = _shown_orders(numeric)
         named = [match for pattern in _NAMED for match in pattern.finditer(text, overlapped=True)]
         self.meanings: dict[str, Meaning[date]] = {}
+        self.by_place: dict[tuple[int, int], Meaning[date]] = {}
         for match in numeric + named:
             meaning = self.read(match[0])
             if meaning:
+                self.by_place[match.span()] = meaning
                 self.meanings[" ".join(match[0].split())] = meaning
                 if match[0].replace("\u00a0", "").replace("\u202f", "").isprintable():
                     self.meanings[match[0]] = meaning

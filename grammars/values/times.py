@@ -67,13 +67,22 @@ def find_times(text: str) -> dict[str, Time]:
     """A model may leave out the PM or the zone. What is left still means the same time."""
     whole = {}
     shortened: dict[str, Time] = {}
+    for match, time in _times(text):
+        whole[match[0]] = time
+        shortened |= dict.fromkeys(_shortened(match), time)
+    return shortened | whole
+
+
+def times_by_place(text: str) -> list[tuple[tuple[int, int], Time]]:
+    return [(match.span(), time) for match, time in _times(text)]
+
+
+def _times(text: str) -> Iterator[tuple[re.Match[str], Time]]:
     for match in _TIME.finditer(text):
         time = _time(match)
         is_marked = match["unit"] or match["period"] or match["mark"] in (":", "h", " h ")
         if time and is_marked:
-            whole[match[0]] = time
-            shortened |= dict.fromkeys(_shortened(match), time)
-    return shortened | whole
+            yield match, time
 
 
 def _shortened(match: re.Match[str]) -> Iterator[str]:

@@ -84,6 +84,11 @@ class Renderer:
     def literal_tokens(self, text: str) -> list[int]:
         return _encode(self._literal_encoder, text, add_special_tokens=False)
 
+    def token_starts(self, text: str) -> list[int]:
+        """Return the character at which each token of a text begins."""
+        (encoding,) = self._literal_encoder.encode_batch([text], add_special_tokens=False)
+        return [start for start, _ in encoding.offsets]
+
     def may_fit(self, size: int) -> bool:
         """Whether so many bytes are worth tokenising, which takes far more memory than they do."""
         return size <= self.max_model_len * _MAX_BYTES_PER_TOKEN

@@ -10,6 +10,7 @@ from castwell.models.engine.sequence import Sequence
 from castwell.models.engine.stop_strings import StopStrings
 from castwell.models.engine.streaming import Stream
 from castwell.models.errors import RequestError
+from castwell.models.grounding.grounder import Grounder
 from castwell.models.protocol import Delta, Done, FinishReason, Report, Stats, TokenScore, Usage
 from castwell.models.sampling.logprobs import Scorer
 from castwell.models.sampling.sampler import Sampler
@@ -24,6 +25,7 @@ class Generation(Sequence):
     stop: tuple[str, ...] = ()
     report: Report = field(default_factory=Report)
     forced: list[int] | None = None  # the tokens to score instead of sampling
+    grounder: Grounder | None = None  # chooses the tokens of an extraction
     limit: str = ""  # what sets the budget, for an error's message
     arrived: float = field(default_factory=time.monotonic)
     stats: Stats = field(default_factory=Stats)
@@ -89,6 +91,7 @@ class Generation(Sequence):
             scores=self._scores()[:scored_tokens],
             confidence=self.scorer.confidence() if self.scorer else None,
             ambiguous=guide.output.ambiguous_pointers(),
+            evidence=self.grounder.evidence() if self.grounder else [],
         )
 
     def _validated_text(self) -> str:

@@ -11,17 +11,18 @@ from typing import NamedTuple
 from castwell.grammars import limits
 from castwell.grammars.compile.cache import Entry, GrammarCache
 from castwell.grammars.constraint import BudgetTooSmallError
-from castwell.grammars.cursor import Cursor
 from castwell.grammars.decoding.bans import Bans
 from castwell.grammars.decoding.closing import Plan
 from castwell.grammars.decoding.compiled import Compiled
 from castwell.grammars.decoding.guide import Guide
-from castwell.grammars.values.spellings import Spellings, speaks_of_cents
 from castwell.grammars.vocabulary import Vocabulary
 from castwell.models.chat.renderer import Renderer
+from castwell.models.chat.splitting import Splitter
+from castwell.models.engine.first_cursor import first_cursor
 from castwell.models.engine.generation import Generation
 from castwell.models.engine.groups import Group, PreparedPrompt
 from castwell.models.errors import RequestError
+from castwell.models.grounding.grounder import Grounder
 from castwell.models.protocol import (
     Budget,
     Check,
@@ -32,10 +33,12 @@ from castwell.models.protocol import (
     Failed,
     FindReasoning,
     Generate,
+    Parts,
     ReasoningFound,
     Report,
     Sampling,
     Score,
+    Split,
     Stats,
     Submit,
 )
@@ -122,6 +125,9 @@ class Preprocessor:
             case FindReasoning():
                 opening = self._renderer.reasoning_opening(request.prompt)
                 self._send([ReasoningFound(task.id, opening)])
+            case Split():
+                splitter = Splitter(self._renderer, request.prompt, request.max_tokens)
+                self._send([Parts(task.id, splitter.parts())])
             case Check():
                 compiling = self._grammars.get(request.constraint, task.group.tenant)
                 self._then(task, compiling, partial(self._check, task, request.texts))
@@ -147,7 +153,7 @@ class Preprocessor:
         stats = Stats()
 
         def start(compiled: Compiled | None, plan: Plan | None = None) -> None:
-            wrap = _value_conversion(group, request, compiled)
+            cursor, mentions = first_cursor(group, request, compiled, bans)
             try:
                 guide = Guide(
                     compiled,
@@ -157,12 +163,15 @@ class Preprocessor:
                     bans,
                     drops_space,
                     plan,
-                    wrap,
+                    cursor,
                     is_nested,
                 )
             except BudgetTooSmallError as error:
                 raise BudgetTooSmallError(f"{error}, and {limit}") from None
             generation = _generation(task, request, prompt, guide)
+            if mentions and request.grounding:
+                descriptions = request.grounding.descriptions
+                generation.grounder = Grounder(guide, generation.sampler, mentions, descriptions)
             generation.limit = limit
             generation.stats = stats
             self.ready.put(generation)
@@ -261,20 +270,6 @@ class Preprocessor:
                 message = f"other requests' constraints fill the {max_bytes >> 20} MiB set aside"
                 raise RequestError("overloaded", message)
         group.large_constraints.add(compiled)
-
-
-def _value_conversion(
-    group: Group, request: Generate, compiled: Compiled | None
-) -> Callable[[Cursor], Cursor] | None:
-    if compiled is None or request.constraint is None or not request.values.convert:
-        return None
-    source = request.constraint.source
-    wants_cents = group.once(("cents", source), partial(speaks_of_cents, source))
-    spellings = group.once(
-        ("spellings", id(request.prompt), wants_cents),
-        lambda: Spellings(*request.prompt.callers_texts(), request.values.locale, wants_cents),
-    )
-    return spellings.wrap if spellings.prepare(compiled.form) else None
 
 
 def _generation(task: _Task, request: Generate, prompt: PreparedPrompt, guide: Guide) -> Generation:

@@ -71,8 +71,13 @@ def _take_token(
         is_taken = guide.offer(token, after)
         if is_taken or guide.is_stuck:
             break
+    grounder = generation.grounder
     if not is_taken and guide.recover():
+        if grounder:
+            grounder.follow_rollback()
         return True
+    if grounder and not guide.chose_to_end:
+        return grounder.review()
 
     if generation.scorer:
         generation.scorer.after_token()
@@ -83,6 +88,8 @@ def _candidates(generation: Generation, outputs: PassOutputs, output: int) -> It
     guide = generation.guide
     if generation.forced:
         return [generation.forced[len(guide.output.tokens)]]
+    if generation.grounder:
+        return generation.grounder.candidates(partial(outputs.logits, output))
     sampler = generation.sampler
     ranked = sampler.ranked(guide, partial(outputs.logits, output))
     if outputs.best_tokens is None:

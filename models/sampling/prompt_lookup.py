@@ -38,7 +38,7 @@ def look_up(context: bytearray, cursor: Cursor, vocabulary: Vocabulary) -> Match
     """`context` is the prompt and the output so far, which has led to `cursor`."""
     value_bytes = cursor.value_bytes
     if value_bytes:
-        following = _after_value(context, value_bytes)
+        following = cursor.continuation or _after_value(context, value_bytes)
         if following is not None:
             around = bytes([context[-value_bytes]]) + following[:2]
             strength = min(value_bytes // 3, 2)

@@ -124,6 +124,23 @@ class Sampler:
             scores = noisy(scores, candidates, self.temperature, self.seed, position)
         yield from _best_first(candidates, scores, guide)
 
+    def adjusted(self, logits_of: Callable[[TokenIds | None], Logits], output: list[int]) -> Logits:
+        """Return the whole vocabulary's logits, with penalties and biases."""
+        logits = logits_of(None)
+        if self.adjusts:
+            self._adjust(logits, _every_token(self.vocabulary_size), output)
+        return logits
+
+    def order(self, tokens: TokenIds, logits: Logits, position: int) -> list[int]:
+        """Sample among a few tokens whose logits are adjusted. Return indexes, best first."""
+        kept = np.arange(len(tokens))
+        if self.truncates and len(tokens):
+            kept = self._truncate(logits)
+        scores = logits[kept]
+        if self.temperature > 0:
+            scores = noisy(scores, tokens[kept], self.temperature, self.seed, position)
+        return list(map(int, kept[np.argsort(-scores, kind="stable")]))
+
     def _masked_logits(
         self, guide: Guide, logits_of: Callable[[TokenIds | None], Logits]
     ) -> tuple[TokenIds, Logits]:

@@ -16,7 +16,6 @@ from castwell.grammars.forms.schema.parser import (
     IN_SCALAR,
     ParserState,
 )
-from castwell.grammars.forms.schema.strings import StringReader
 
 
 class JsonCursor(ParserState, Cursor):
@@ -108,7 +107,7 @@ class JsonCursor(ParserState, Cursor):
         for reader, _, _ in self.readings:
             if not reader.is_spelled_out:
                 written = self._offset - self._scalar_start
-                if isinstance(reader, StringReader):
+                if reader.is_string:
                     return written - 1  # for the opening quote
         return written
 

@@ -12,6 +12,7 @@ from castwell.grammars.forms.schema.cursor import JsonCursor
 from castwell.grammars.forms.schema.document import Document
 from castwell.grammars.forms.schema.expected import find_expected
 from castwell.grammars.forms.schema.graph import ROOT_NODE
+from castwell.grammars.forms.schema.marks import find_marks
 from castwell.grammars.forms.schema.pointers import pointer_to
 from castwell.grammars.forms.schema.refusal import explain_refusal
 from castwell.grammars.forms.schema.rewrite import Rewriter
@@ -30,24 +31,25 @@ class JsonForm(Form):
             built = _build(document, extra_keys=True)  # perhaps it needs keys that it does not name
         if not built.graph.live[ROOT_NODE]:
             raise explain_refusal(document, built)
-        self._graph = built.graph
-        self._graph.expected = find_expected(self._graph)
+        self.graph = built.graph
+        self.graph.expected = find_expected(self.graph)
+        self.graph.marks = find_marks(document, built.terms)
 
     def start(self) -> Cursor:
-        return JsonCursor(self._graph, ROOT_NODE)
+        return JsonCursor(self.graph, ROOT_NODE)
 
     def sketch(self) -> Rules:
-        return sketch(self._graph)
+        return sketch(self.graph)
 
     def all_expected(self) -> set[Expected]:
-        return set(self._graph.expected.values())
+        return set(self.graph.expected.values())
 
     def warm(self) -> None:
-        self._graph.validators.whole()
+        self.graph.validators.whole()
 
     def fault(self, text: str) -> str | None:
         try:
-            validator = self._graph.validators.whole()
+            validator = self.graph.validators.whole()
             validator.validate(json.loads(text, object_pairs_hook=_without_repeats))
         except jsonschema_rs.ValidationError as error:
             message = error.message[:_MAX_MESSAGE_CHARACTERS]

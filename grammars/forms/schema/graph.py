@@ -10,7 +10,7 @@ number that sums up all else that matters about them.
 
 from collections.abc import Container, Iterator
 from dataclasses import KW_ONLY, dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from castwell.grammars import limits
 from castwell.grammars.cursor import Expected
@@ -22,6 +22,8 @@ ROOT_NODE = 0
 _MIN_ITEM_BYTES = len(b",0")
 _MAX_CACHED_ENDING_BYTES = 4096
 
+Mark = Literal["free", "format", "optional"]  # see marks.py
+
 
 @dataclass(eq=False)
 class Graph:
@@ -29,6 +31,7 @@ class Graph:
     live: list[list[Variant]]  # for each node, the variants for which a text is known
     shortest: list[bytes | None]  # for each node, the shortest of those texts
     expected: dict[int, Expected] = field(default_factory=dict)  # by node
+    marks: dict[int, set[Mark]] = field(default_factory=dict)  # by node
 
 
 @dataclass(eq=False)

@@ -116,6 +116,11 @@ class ParserState:
             return state
         return None
 
+    @property
+    def scalar_bytes(self) -> int:
+        """How much of the open key or scalar has been read."""
+        return self._offset - self._scalar_start
+
     def is_just_opened(self) -> bool:
         """Whether the last JSON token was an opening bracket."""
         frame = self.frame
@@ -133,6 +138,10 @@ class ParserState:
         for node in dict(self.frame.slots):  # each node once
             variants += self.graph.live[node]
         return variants
+
+    def reader_for(self, variant: ScalarVariant) -> Reader:
+        """A subclass may narrow what the value that begins here can be."""
+        return variant.reader
 
     def next_members(self) -> list[tuple[Member, Option]]:
         """Return what the open object's next member may be, with the option that each leaves."""
@@ -186,11 +195,11 @@ class ParserState:
             return self._open_container(is_object=byte == _OPEN_OBJECT)
         else:
             self.phase = IN_SCALAR
-            self.readings = [
-                (variant.reader, variant.reader.start, variant)
-                for variant in self.next_variants()
-                if isinstance(variant, ScalarVariant)
-            ]
+            self.readings = []
+            for variant in self.next_variants():
+                if isinstance(variant, ScalarVariant):
+                    reader = self.reader_for(variant)
+                    self.readings.append((reader, reader.start, variant))
         self._scalar_start = self._offset
         return self._read_scalar(byte)
 

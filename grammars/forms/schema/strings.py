@@ -85,6 +85,7 @@ class StringReader(PatternReader):
     """Reads a string with its quotes, and matches the characters that its escapes stand for."""
 
     start = _OPENING
+    is_string = True
 
     def __init__(self, strings: Strings) -> None:
         dfa = _dfa(strings.patterns, strings.formats, strings.excluded)

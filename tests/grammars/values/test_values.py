@@ -279,7 +279,9 @@ def test_any_model_gets_a_conforming_text_and_a_stream_that_joins_to_it(
     conversions = 0
     for _ in range(60):
         budget = compiled.min_tokens + rng.randrange(80)
-        guide = Guide(compiled, vocabulary, budget, closing=True, wrap=spellings.wrap)
+        guide = Guide(
+            compiled, vocabulary, budget, closing=True, start=spellings.wrap(compiled.start)
+        )
         stream = Stream(guide, StopStrings((), guide))
         deltas = []
         while not guide.is_finished:

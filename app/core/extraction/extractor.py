@@ -1,0 +1,156 @@
+"""Reads a document, has a record written for each of its parts, and makes one answer of them."""
+
+import dataclasses
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from castwell.app.core import labels
+from castwell.app.core.errors import ServiceError
+from castwell.app.core.events import Answer, Events, Extraction, Source
+from castwell.app.core.extraction.asking import ask_every_key, field_descriptions
+from castwell.app.core.extraction.classifying import Label, classify, find_labels
+from castwell.app.core.extraction.merging import merge
+from castwell.app.core.extraction.parts import PartReader
+from castwell.app.core.extraction.values import Value
+from castwell.app.core.model import Model
+from castwell.app.core.requests import Extract
+from castwell.app.core.scoring import USEFUL_PLACES, Scorer
+from castwell.app.core.writer import AnswerWriter
+from castwell.app.documents.document import PAGE_END, Document, DocumentError
+from castwell.grammars.constraint import Constraint
+from castwell.models.protocol import Check, Checked, Delta, Done, Evidence, Grounding, Stats
+
+_CHARACTERS_PER_PLACE = 2000  # of a document; a part seldom has fewer
+
+
+class Extractor:
+    def __init__(self, method: Extract, constraint: Constraint, model: Model) -> None:
+        self._method = method
+        self._constraint = constraint
+        self._model = model
+
+        schema = _decode(constraint.source)
+        instruction = method.instruction
+        if instruction is None and isinstance(schema, dict):
+            instruction = schema.get("description")
+        self.instruction = instruction if isinstance(instruction, str) else ""
+        self._grounding = Grounding(field_descriptions(schema))
+        self._labels = find_labels(schema, self.instruction)
+        self._has_only_labels = 0 < len(self._labels) == len(self._labels and schema["properties"])
+
+        self._asking = constraint
+        if ask_every_key(schema):
+            self._asking = replace(constraint, source=msgspec.json.encode(schema).decode())
+        self.shown_schema = self._asking.source
+        if isinstance(schema, dict) and method.instruction is not None:
+            self.shown_schema = msgspec.json.encode(schema | {"description": instruction}).decode()
+
+    @property
+    def useful_places(self) -> int:
+        parts = len(self._method.document) // _CHARACTERS_PER_PLACE
+        options = [len(label.options) for label in self._labels]
+        return min(max([1, parts, *options]), USEFUL_PLACES)
+
+    async def answer(self, writer: AnswerWriter) -> Events:
+        """A stream gets the record only when it is settled, since text is never retracted."""
+        engine = None
+        if self._asking is not self._constraint or self._has_only_labels:
+            engine = (await writer.check_constraint(self._constraint)).engine
+        document = await self._read_document()
+        request = dataclasses.replace(
+            writer.request, constraint=self._asking, grounding=self._grounding
+        )
+        reader = PartReader(writer, request, document.text, self._model.max_model_len)
+        # A pattern must be matched against the document's own letters.
+        parts = await reader.split(may_change_case='"pattern' not in self._constraint.source)
+
+        record = Value({}, Evidence("", "inferred", 1))
+        if not self._has_only_labels:
+            record = await reader.compute(partial(merge, await reader.read(parts)))
+        scorer = Scorer(writer.group, self._model.priors, "schema")
+        for label in filter(partial(_needs_scoring, record), self._labels):
+            prompt = reader.prompt_for(parts[0])
+            prefill = await writer.skipped_reasoning(prompt)
+            record.content[label.key], scores = await classify(label, scorer, prompt, prefill)
+            reader.count(replace(scores.first.usage, completion_tokens=sum(scores.token_counts)))
+
+        done = Done("", "", "stop", engine or reader.engine, reader.usage, [], Stats())
+        answer = await reader.compute(partial(self._answer_with, record, document, done))
+        answer.reasoning = reader.reasoning
+        # The worker has validated only what it wrote, and only against the schema that it had.
+        is_as_written = [each.text for each in reader.written] == [answer.done.text]
+        if not is_as_written or self._asking is not self._constraint:
+            await self._validate(writer, answer.done.text)
+        if writer.request.report.stream:
+            fields = [(pointer, value.json()) for pointer, value in record.walk() if pointer]
+            yield Delta("", answer.done.text, fields)
+        yield answer
+
+    async def _read_document(self) -> Document:
+        given = self._method.document
+        if isinstance(given, str):
+            return Document(given)
+        try:
+            return await self._model.documents.read(given, self._method.media_type)
+        except DocumentError as error:
+            raise ServiceError("unreadable_document", f"the file {error}", "file") from None
+
+    def _answer_with(self, record: Value, document: Document, done: Done) -> Answer:
+        values = dict(record.walk())
+        closed = [pointer for pointer, value in values.items() if value.is_closed]
+        done = replace(
+            done,
+            text=record.json(),
+            finish_reason="length" if closed else "stop",
+            closed=closed,
+            ambiguous=[pointer for pointer, value in values.items() if value.is_ambiguous],
+            confidence={
+                pointer: round(value.evidence.confidence, 6) for pointer, value in values.items()
+            },
+        )
+        extraction = Extraction(
+            sources=dict(_sources(values, document.text)),
+            unsupported=[pointer for pointer, value in values.items() if _is_unsupported(value)],
+            document=None if isinstance(self._method.document, str) else document,
+        )
+        return Answer(done, extraction=extraction)
+
+    async def _validate(self, writer: AnswerWriter, text: str) -> None:
+        checked = await writer.group.ask(Check(self._constraint, [text]), Checked, "schema")
+        if not all(checked.accepted):
+            message = "the values that the document states do not together meet the schema"
+            raise ServiceError("no_conforming_text", message, "schema", text)
+
+
+def _decode(source: str) -> Any:
+    try:
+        return msgspec.json.decode(source)
+    except msgspec.DecodeError, RecursionError:  # compiling will report it
+        return None
+
+
+def _needs_scoring(record: Value, label: Label) -> bool:
+    """Among many options, one that the document mentions proves little."""
+    if not isinstance(record.content, dict):
+        return False
+    decoded = record.content.get(label.key)
+    return decoded is None or decoded.source is None or not labels.are_few(label.options)
+
+
+def _is_unsupported(value: Value) -> bool:
+    return value.evidence.support == "unsupported" and not value.is_container
+
+
+def _sources(values: dict[str, Value], text: str) -> Iterator[tuple[str, Source]]:
+    page_ends = [match.start() for match in re.finditer(PAGE_END, text)]
+    for pointer, value in values.items():
+        if value.source:
+            start, end = value.source
+            page = bisect_left(page_ends, start) + 1 if page_ends else None
+            yield pointer, Source(start, end, page)

@@ -1,0 +1,112 @@
+"""Has a record written for each part of a document."""
+
+import asyncio
+import dataclasses
+from collections.abc import Callable
+from itertools import chain
+
+from msgspec.structs import replace
+
+from castwell.app.core.errors import ServiceError
+from castwell.app.core.events import final_answer
+from castwell.app.core.extraction.capitals import in_ordinary_case
+from castwell.app.core.extraction.sources import SourcePicker
+from castwell.app.core.extraction.values import Value
+from castwell.app.core.requests import Request
+from castwell.app.core.scoring import several_at_once
+from castwell.app.core.writer import AnswerWriter
+from castwell.grammars.engines import EngineName
+from castwell.grammars.grounding.stretches import Place
+from castwell.models.chat.prompt import ChatPrompt
+from castwell.models.chat.splitting import cut_before
+from castwell.models.protocol import Done, Parts, Report, Split, Usage
+
+_SHORT_DOCUMENT = 400  # characters, which need no asking whether they fit, and no thread
+_CLOSING_TOKENS = 32  # an answer that ends so near the context's end was closed for that
+
+
+class PartReader:
+    def __init__(self, writer: AnswerWriter, request: Request, text: str, context: int) -> None:
+        """`context` is the model's, in tokens."""
+        if not isinstance(writer.prompt, ChatPrompt):
+            raise TypeError("an extraction needs a chat")
+        self._writer = writer
+        self._prompt = writer.prompt
+        self._budget = request.budget
+        closing = replace(request.budget, on_length="close")
+        self._request = dataclasses.replace(request, report=Report(), budget=closing)
+        self._text = text
+        self._shown = text
+        self._context = context
+        self._thoughts: list[str] = []
+        self.written: list[Done] = []
+        self.usage = Usage(0, 0, 0)
+
+    def prompt_for(self, part: Place) -> ChatPrompt:
+        return replace(self._prompt, document=self._shown[slice(*part)])
+
+    async def split(self, may_change_case: bool) -> list[Place]:
+        if may_change_case:
+            self._shown = await self.compute(lambda: in_ordinary_case(self._text))
+        whole = 0, len(self._text)
+        if len(self._text) <= _SHORT_DOCUMENT:
+            return [whole]
+        split = Split(self.prompt_for(whole), self._budget.max_tokens)
+        return (await self._writer.group.ask(split, Parts)).places
+
+    async def read(self, parts: list[Place]) -> list[Value]:
+        """Return their records, in order. A part may give several."""
+        records = await several_at_once(self._read_part, parts, self._writer.group.places)
+        return list(chain.from_iterable(records))
+
+    async def _read_part(self, part: Place) -> list[Value]:
+        """A long list can outgrow the room that was left for it. Then the part is halved."""
+        start, end = part
+        done = await self._write(part)
+        used = done.usage.prompt_tokens + done.usage.completion_tokens
+        is_cut = done.finish_reason == "length"
+        fills_context = is_cut and used > self._context - _CLOSING_TOKENS
+        if fills_context and end - start > _SHORT_DOCUMENT:
+            third = (end - start) // 3
+            middle = cut_before(self._text, start + third, end - third)
+            return await self._read_part((start, middle)) + await self._read_part((middle, end))
+        if is_cut and self._budget.on_length == "error":
+            cause = "the budget ended, or the model looped, before the record was complete"
+            advice = 'allow more `max_tokens`, or set `on_length` to "close"'
+            raise ServiceError("max_tokens_reached", f"{cause}; {advice}", "max_tokens", done.text)
+        self.written.append(done)
+        return [await self.compute(lambda: self._record_of(done, start))]
+
+    async def _write(self, part: Place) -> Done:
+        group = self._writer.group
+        prompt = self.prompt_for(part)
+        writer = AnswerWriter(group, self._request, prompt, 0, self._writer.chat_format)
+        answer = await final_answer(writer.answer())
+        group.renew_deadline()
+        self.count(answer.done.usage)
+        self._thoughts += filter(None, [answer.reasoning])
+        return answer.done
+
+    def _record_of(self, done: Done, offset: int) -> Value:
+        record = Value.of(done, offset)
+        SourcePicker(self._text).pick(record)
+        return record
+
+    async def compute[T](self, work: Callable[[], T]) -> T:
+        """Do work that grows with the document."""
+        if len(self._text) <= _SHORT_DOCUMENT:
+            return work()
+        return await asyncio.to_thread(work)
+
+    def count(self, usage: Usage) -> None:
+        self.usage.prompt_tokens += usage.prompt_tokens
+        self.usage.cached_tokens += usage.cached_tokens
+        self.usage.completion_tokens += usage.completion_tokens
+
+    @property
+    def engine(self) -> EngineName | None:
+        return self.written[0].engine if self.written else None
+
+    @property
+    def reasoning(self) -> str | None:
+        return "\n\n".join(self._thoughts) or None

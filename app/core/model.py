@@ -1,0 +1,14 @@
+"""What the core knows of the model, and what it keeps from one request to the next."""
+
+from typing import NamedTuple
+
+from castwell.app.core.scoring import Priors
+from castwell.app.documents.pool import DocumentPool
+from castwell.models.chat.format import ChatFormat
+
+
+class Model(NamedTuple):
+    chat_format: ChatFormat
+    max_model_len: int
+    priors: Priors
+    documents: DocumentPool

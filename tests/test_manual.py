@@ -3,6 +3,7 @@
 What an example prints must match the `text` block below it, in which `...` stands for anything.
 """
 
+import json
 import os
 import re
 import shlex
@@ -13,11 +14,19 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import MODEL, ROOT, running_server
+from tests.app.documents.files import pdf
+from tests.support import MODEL, ROOT, record, running_server
 
 pytestmark = pytest.mark.model
 
-PAGES = ["README.md", "benchmarks/README.md", "docs/openai.md", "docs/python.md", "docs/records.md"]
+PAGES = [
+    "README.md",
+    "benchmarks/README.md",
+    "docs/openai.md",
+    "docs/python.md",
+    "docs/records.md",
+    "docs/extraction.md",
+]
 EXAMPLE = re.compile(r"```(sh|python)\n(.*?)```(?:\n\n```text\n(.*?)```)?", re.S)
 NOT_HERE = ("make ", "docker ")  # one is this test run, and the other needs an engine
 
@@ -26,7 +35,7 @@ def output_of(language, code, url, folder):
     script = code.replace("http://127.0.0.1:8000", url).replace("curl ", "curl --fail ")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "CASTWELL_MODEL": MODEL}
-    if "castwell bench" in code:
+    if re.search("castwell (bench|extract)", code):
         environment["CASTWELL_URL"] = url
     command = ["sh", "-ec", script] if language == "sh" else [sys.executable, "-c", script]
     result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=False)
@@ -43,6 +52,9 @@ def matches(shown, printed):
 @pytest.mark.parametrize("page", PAGES)
 def test_examples(page, server, tmp_path):
     (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
+    (tmp_path / "invoices").mkdir()
+    (tmp_path / "invoices/1.pdf").write_bytes(pdf("Total due: 120.50"))
+    (tmp_path / "invoice.json").write_text(json.dumps(record(total={"type": "number"})))
     examples = EXAMPLE.findall((ROOT / page).read_text(encoding="utf-8"))
     assert any(shown for _, _, shown in examples)
     with ExitStack() as stack:

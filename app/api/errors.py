@@ -22,10 +22,10 @@ _STATUSES = {
 
 
 class ErrorDetail(BaseModel):
-    message: str
-    type: str
-    code: str
-    param: str | None
+    message: str = Field(description="Says what went wrong.")
+    type: str = Field(description="OpenAI's class of error.")
+    code: str = Field(description="Names the cause. docs/api.md lists the codes.")
+    param: str | None = Field(description="The field at fault, if any.")
     text: str | None = Field(
         None, description="With `max_tokens_reached`, the text as far as it got."
     )

@@ -54,17 +54,40 @@ class GenerationFields(KeyPolicy):
     max_tokens: int | None = Field(
         None, ge=1, le=MAX_INTEGER, description="By default, the rest of the context."
     )
-    temperature: float | None = Field(None, ge=0, le=100)
-    top_p: float | None = Field(None, gt=0, le=1)
+    temperature: float | None = Field(
+        None,
+        ge=0,
+        le=100,
+        description="0 takes the likeliest token. By default, the model's own setting.",
+    )
+    top_p: float | None = Field(
+        None, gt=0, le=1, description="Sample from the likeliest tokens that make up this share."
+    )
     top_k: int | None = Field(None, ge=-1, le=MAX_INTEGER, description="0 or -1 for no limit.")
-    min_p: float | None = Field(None, ge=0, le=1)
-    seed: int | None = Field(None, ge=-(1 << 63), lt=1 << 63)
-    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
-    presence_penalty: float | None = Field(None, ge=-2, le=2)
-    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    min_p: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="Leave out tokens under this share of the likeliest one's probability.",
+    )
+    seed: int | None = Field(
+        None, ge=-(1 << 63), lt=1 << 63, description="The same seed gives the same sample."
+    )
+    repetition_penalty: float | None = Field(
+        None,
+        ge=0.01,
+        le=100,
+        description="Above 1, counts against tokens of the prompt and the answer.",
+    )
+    presence_penalty: float | None = Field(
+        None, ge=-2, le=2, description="Taken once from each token that the answer has."
+    )
+    frequency_penalty: float | None = Field(
+        None, ge=-2, le=2, description="Taken from a token each time that the answer has it."
+    )
     logit_bias: _Biases | None = Field(None, description="By token id. -100 bans the token.")
     bad_words: _BadWords | None = Field(None, description="The text contains none of these.")
-    stream: bool | None = None
+    stream: bool | None = Field(None, description="Answer in server-sent events.")
     describe_schema: bool | None = Field(None, description="Show the schema to the model.")
     convert_values: bool | None = Field(
         None, description="Let the model spell dates and amounts as the prompt does."
@@ -78,7 +101,9 @@ class GenerationFields(KeyPolicy):
     max_reasoning_tokens: int | None = Field(
         None, ge=0, le=MAX_INTEGER, description="For a model that thinks first."
     )
-    chat_template_kwargs: Annotated[dict[str, Any], limits.items(limits.KEYS)] | None = None
+    chat_template_kwargs: Annotated[dict[str, Any], limits.items(limits.KEYS)] | None = Field(
+        None, description="Variables for the chat template."
+    )
     cache_salt: Word | None = Field(
         None, description="Only requests with the same salt share cached prefixes."
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Protocol
 
-from pydantic import BaseModel, BeforeValidator, Json
+from pydantic import BaseModel, BeforeValidator, Field, Json
 
 from castwell.app.api import limits
 from castwell.app.api.parsing import counted
@@ -11,7 +11,7 @@ from castwell.app.api.parsing import counted
 
 class TextPart(BaseModel):
     type: Literal["text", "input_text", "output_text"]
-    text: str
+    text: str = Field(description="A piece of the content.")
 
 
 Content = str | Annotated[list[TextPart], limits.items(limits.MESSAGE_ITEMS)]
@@ -29,22 +29,26 @@ def text_of(content: str | Sequence[HasText] | None) -> str:
 
 
 class CalledFunction(BaseModel):
-    name: str
-    arguments: Annotated[Json[Any], BeforeValidator(counted)]
+    name: str = Field(description="The function's name.")
+    arguments: Annotated[Json[Any], BeforeValidator(counted)] = Field(description="As a JSON text.")
 
 
 class PastCall(BaseModel):
-    id: str = ""
+    id: str = Field("", description="Its result's `tool_call_id`.")
     function: CalledFunction
 
 
 class Message(BaseModel):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Content | None = None
-    tool_calls: Annotated[list[PastCall], limits.items(limits.MESSAGE_ITEMS)] | None = None
-    tool_call_id: str | None = None
-    reasoning: str | None = None
-    reasoning_content: str | None = None
+    role: Literal["system", "developer", "user", "assistant", "tool"] = Field(
+        description="Who speaks."
+    )
+    content: Content | None = Field(default=None, description="A text, or its parts.")
+    tool_calls: Annotated[list[PastCall], limits.items(limits.MESSAGE_ITEMS)] | None = Field(
+        default=None, description="The calls that the assistant made."
+    )
+    tool_call_id: str | None = Field(default=None, description="The call whose result this is.")
+    reasoning: str | None = Field(default=None, description="What the assistant thought first.")
+    reasoning_content: str | None = Field(default=None, description="The same as `reasoning`.")
 
     def for_template(self) -> dict[str, Any]:
         role = "system" if self.role == "developer" else self.role

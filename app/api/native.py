@@ -24,8 +24,8 @@ class PromptFields(GenerationFields):
     prompt: str | None = Field(
         None, description="A user's message or, if `raw`, the very text to continue."
     )
-    messages: Messages | None = None
-    raw: bool = False
+    messages: Messages | None = Field(None, description="A conversation.")
+    raw: bool = Field(False, description="Continue `prompt` with no chat template.")
 
     @model_validator(mode="after")
     def _has_one_prompt(self) -> Self:
@@ -76,7 +76,7 @@ class RegexRequest(GenerateBody):
 
 
 class GrammarFields(KeyPolicy):
-    grammar: str | None = None
+    grammar: str | None = Field(None, description="In GBNF or Lark.")
     name: BundledName | None = Field(None, description="A bundled grammar, instead of `grammar`.")
     syntax: Syntax | None = Field(None, description="Recognised from the grammar if absent.")
 
@@ -98,7 +98,7 @@ class GrammarRequest(GrammarFields, GenerateBody):
 
 
 class ChoiceRequest(ScoringFields, GenerateBody):
-    choices: Choices
+    choices: Choices = Field(description="The answer is one of these.")
 
     def to_request(self, settings: Settings) -> Request:
         request = self.request_under(ConstraintField("choices", "choice", self.choices), settings)
@@ -109,9 +109,11 @@ class CheckRequest(GrammarFields):
     """Exactly one constraint."""
 
     json_schema: Schema = Field(None, alias="schema")
-    regex: str | None = None
-    choices: Choices | None = None
-    texts: Annotated[list[_CheckedText], limits.items(limits.CHECKED_TEXTS)] = Field([])
+    regex: str | None = Field(None, description="A regex that the whole text must match.")
+    choices: Choices | None = Field(None, description="The answer is one of these.")
+    texts: Annotated[list[_CheckedText], limits.items(limits.CHECKED_TEXTS)] = Field(
+        [], description="To try against the constraint."
+    )
 
     @model_validator(mode="after")
     def _has_one_constraint(self) -> Self:

@@ -14,21 +14,21 @@ Json = dict[str, Any]
 
 
 class TokenUsage(BaseModel):
-    prompt_tokens: int
-    cached_tokens: int
-    completion_tokens: int
+    prompt_tokens: int = Field(description="Read by the model.")
+    cached_tokens: int = Field(description="Of the prompt's, those that were in the prefix cache.")
+    completion_tokens: int = Field(description="Written by the model.")
 
 
 class GenerateReply(BaseModel):
     # For OpenAPI. `generate_reply` writes the real one, in which `value` is never decoded.
-    id: str
-    text: str
+    id: str = Field(description="Also in the X-Request-Id header.")
+    text: str = Field(description="The whole answer.")
     value: Any = Field(
         description="The parsed text on `/generate/json`, and the text itself elsewhere."
     )
-    finish_reason: FinishReason
-    engine: EngineName
-    usage: TokenUsage
+    finish_reason: FinishReason = Field(description="`length` if the answer was closed early.")
+    engine: EngineName = Field(description="The library that made the token masks.")
+    usage: TokenUsage = Field(description="Counts of tokens.")
     closed: list[str] = Field(
         description="JSON Pointers of the values that closing cut short or filled in."
     )
@@ -60,9 +60,11 @@ class ExtractReply(GenerateReply):
 
 
 class CheckReply(BaseModel):
-    engine: EngineName
-    min_tokens: int
-    accepted: list[bool]
+    engine: EngineName = Field(description="The library that made the token masks.")
+    min_tokens: int = Field(description="The fewest tokens that a conforming text takes.")
+    accepted: list[bool] = Field(
+        description="For each of `texts`, whether decoding could have produced it."
+    )
 
     @classmethod
     def of(cls, checked: Checked) -> CheckReply:

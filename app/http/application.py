@@ -14,7 +14,7 @@ from litestar.types import ASGIApp, ControllerRouterHandler
 
 from castwell.app.core.service import Service
 from castwell.app.core.settings import Settings
-from castwell.app.http import health, native
+from castwell.app.http import health, native, playground
 from castwell.app.http.access import guard
 from castwell.app.http.body_budget import BodyBudget
 from castwell.app.http.endpoints import load_endpoint
@@ -25,7 +25,6 @@ from castwell.app.http.openai.completions import completions
 from castwell.app.http.openai.decisions import decisions
 from castwell.app.http.openai.models import list_models
 from castwell.app.http.openai.responses import responses
-from castwell.app.http.playground import playground
 from castwell.app.http.requests import HttpRequest, ServerState
 
 
@@ -81,6 +80,6 @@ class Application:
             decisions,
             health.router,
             openapi_document,
-            playground,
+            playground.router(),
             *(endpoint.route() for endpoint in self._endpoints),
         ]

@@ -52,7 +52,9 @@ class ParquetRows(TypedRows):
         try:
             self._file = parquet.ParquetFile(source.content)
         except self._errors as error:
-            raise click.ClickException(f"{source.path} is damaged: {error}") from None
+            raise click.ClickException(
+                f"{source.path} is {source.kind} that is damaged: {error}"
+            ) from None
         names = self._file.schema_arrow.names
         missing = [
             name for name in needed_columns if column_key(name) not in map(column_key, names)
@@ -108,7 +110,7 @@ def _read_sheets(source: Snapshot, chosen: str | None) -> dict[str, list[list[An
 
     try:
         source.content.seek(0)
-        workbook = CalamineWorkbook.from_filelike(source.content)
+        workbook = CalamineWorkbook.from_filelike(source.content, load_merged_cells=False)
         shown = SheetVisibleEnum.Visible
         names = [each.name for each in workbook.sheets_metadata if each.visible == shown]
         if chosen is not None:

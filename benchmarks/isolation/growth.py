@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from castwell.app.api import limits, native
+from castwell.app.api import extract, limits, native
 from castwell.app.http.openai import chat, completions, decisions, responses
 
 BODY_BYTES = 8 << 20
@@ -27,6 +27,7 @@ ROUTES = {
     ),
     "/generate/choice": (native.ChoiceRequest, {"prompt": "x", "choices": ["a", "b"], **SHORT}),
     "/generate/json/flag": (native.JsonFields, {"prompt": "x", **SHORT}),
+    "/extract": (extract.ExtractRequest, {"text": "x", "schema": {"type": "boolean"}, **SHORT}),
     "/grammars/check": (native.CheckRequest, {"regex": "[a-z0-9 ]*"}),
     "/v1/chat/completions": (chat.ChatRequest, {"messages": HELLO, **SHORT}),
     "/v1/completions": (completions.CompletionRequest, {"prompt": "x", **SHORT}),
@@ -37,7 +38,11 @@ ROUTES = {
     ),
 }
 # A body may have only one of each of these.
-RIVALS = [{"prompt", "messages"}, {"schema", "regex", "grammar", "name", "choices"}]
+RIVALS = [
+    {"prompt", "messages"},
+    {"text", "file"},
+    {"schema", "regex", "grammar", "name", "choices"},
+]
 SMALLEST = {"string": "a", "integer": 1, "number": 1, "boolean": True, "null": None}
 PAST_64_BITS = [2**63, 2**64, -(2**64)]
 HUGE_NUMBERS = [*PAST_64_BITS, 10**400, 1e308]

@@ -22,7 +22,7 @@ Favourites = dict[bytes, float]  # the weight of each text, or beginning of one,
 _STATED = 20.0
 _STATED_ZERO = 3.0  # a model that has found nothing writes 0 too
 _BESIDE_CUE = 5.0  # to the power of the affinity
-_QUOTE_BESIDE_CUE = 3.0
+_QUOTE_BESIDE_CUE = 10.0
 
 _MAX_OPTIONS = 1000  # of one enum, that are looked for
 _MAX_PLACES = 8  # of one text, whose surroundings are weighed

@@ -86,13 +86,13 @@ class Grounder:
         if start is not None:
             before = QuotingCursor.inside(self._trail.cursor_at(start))
             written = bytes(self._output.text[start:])
-        in_number = bool(written) and not written.startswith(b'"') and before.is_held(written[:1])
+        is_number = bool(written) and not written.startswith(b'"') and before.is_held(written[:1])
 
         unsigned = written.removeprefix(b"-")
         pairs = self._favourites_at(before).items()
         rests = {text[len(unsigned) :]: each for text, each in pairs if text.startswith(unsigned)}
         logits = self._sampler.adjusted(logits_of, self._output.tokens)
-        return MoveFinder(self._output, rests, in_number).find(logits)
+        return MoveFinder(self._output, rests, written if is_number else b"").find(logits)
 
     def _favourites_at(self, before: QuotingCursor) -> Favourites:
         field = before.key, before.is_free, tuple(node for node, _ in before.frame.slots)

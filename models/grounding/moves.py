@@ -48,12 +48,12 @@ class Moves(NamedTuple):
 class MoveFinder:
     """For one position, at or within a value. `rests` is what is left of each favourite."""
 
-    def __init__(self, output: Output, rests: Favourites, in_number: bool) -> None:
+    def __init__(self, output: Output, rests: Favourites, number: bytes) -> None:
         self._output = output
         self._cursor = QuotingCursor.inside(output.cursor)
         self._quote = self._cursor.quote
         self._rests = rests
-        self._in_number = in_number  # that the document must have
+        self._number = number  # so far, if one that the document must have is open
         self._is_before = self._cursor.phase is BEFORE_VALUE
 
     def find(self, logits: Logits) -> Moves:
@@ -99,10 +99,10 @@ class MoveFinder:
             return QUOTE if is_bad_closer else meant
         if self._is_before:
             return self._opener(data)
+        if self._is_idle_zero(data) or (self._ends_number(data) and not self._allows(data)):
+            return self._cursor.hint().text
         if self._allows(data):
             return data
-        if self._ends_number(data):
-            return self._cursor.hint().text
         folded = fold_case(data)  # perhaps of an option
         alike = (rest for rest in self._rests if fold_case(rest).startswith(folded))
         return next(alike, data)[: len(data)]
@@ -123,13 +123,18 @@ class MoveFinder:
         return QUOTE if data.startswith(QUOTE) and not self._is_before else data
 
     def _ends_number(self, data: bytes) -> bool:
-        return self._in_number and NUMBER_END in self._rests and data[0] in _NUMBER_ENDS
+        return bool(self._number) and NUMBER_END in self._rests and data[0] in _NUMBER_ENDS
+
+    def _is_idle_zero(self, data: bytes) -> bool:
+        """Whether this only adds zeros to the decimals of a number that is complete."""
+        is_complete = b"." in self._number and NUMBER_END in self._rests
+        return is_complete and not data.strip(b"0") and self._favour(data) is None
 
     def _is_other_number(self, data: bytes) -> bool:
         """Whether this would begin or continue a number that the document lacks."""
         digits = data.lstrip()
         begins = self._is_before and bool(digits) and digits[0] in _NUMBER_STARTS
-        if not (self._in_number or (begins and self._cursor.takes_stated_number)):
+        if not (self._number or (begins and self._cursor.takes_stated_number)):
             return False
         return not self._ends_number(data) and self._favour(data) is None
 

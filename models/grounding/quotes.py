@@ -8,6 +8,8 @@ QUOTE = b'"'
 
 _NEXT_TOKEN_BYTES = 24
 _LINE_JOINERS = frozenset([b",", b";", b"\n", b",\n", b"\\", b"\\n", b",\\"])
+_MIN_STEM = 4  # letters, as is the next
+_MAX_ENDING = 3
 _TRAILING_MARKS = b".,;"
 
 # A JSON string has one line, so a model stops too soon at the end of a document's line.
@@ -35,7 +37,7 @@ def respell(data: bytes, quote: QuoteState, stretches: Stretches, vocabulary: Vo
 
     content, closer, _ = data.partition(QUOTE)
     if not content:
-        return data
+        return _ending_of_word(quote) or data
     found = stretches.following_in_any_case(offsets, content)
     if not found:
         return QUOTE if closer and not content.strip(_TRAILING_MARKS) else data
@@ -44,6 +46,14 @@ def respell(data: bytes, quote: QuoteState, stretches: Stretches, vocabulary: Vo
     if stretches.following(found, content):
         return data
     return stretches.data[found[0] : found[0] + len(content)]
+
+
+def _ending_of_word(quote: QuoteState) -> bytes:
+    """A model that would stop at "invoice" means the document's "invoices"."""
+    ending = quote.ending.removesuffix(QUOTE)
+    stem = quote.written[-_MIN_STEM:]
+    is_inflection = len(ending) <= _MAX_ENDING and ending.islower() and stem.isalpha()
+    return ending if is_inflection else b""
 
 
 def layout_weight(data: bytes, quote: QuoteState, stretches: Stretches) -> float:

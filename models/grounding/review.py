@@ -14,9 +14,9 @@ from castwell.models.protocol import Evidence
 
 _NULL = b"null"
 
-_MIN_WILLINGNESS = 0.2  # for a value that may be null
+_MIN_WILLINGNESS = 0.1  # for a value that may be null
 _MIN_REQUIRED_WILLINGNESS = 0.02  # for one that the schema says is there
-_MIN_QUOTE_CONFIDENCE = 0.0
+_MIN_QUOTE_CONFIDENCE = 0.12
 _MIN_INFERRED_CONFIDENCE = 0.8
 _FEW_MENTIONS = 4  # a text with more is a name that recurs, and no item that does
 

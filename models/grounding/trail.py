@@ -44,6 +44,8 @@ class Trail:
     def willingness(self, start: int, end: int) -> float:
         """The probability that the model wanted a value which begins as this one does."""
         steps = self._steps_between(start, end)[:_TELLING_TOKENS]
+        if self._output.text[start] in b"-0123456789":  # cut short, it would be another number
+            steps = self._steps_between(start, end + 1)
         return math.prod(step.willingness for step in steps)
 
     def confidence(self, start: int, end: int) -> float:

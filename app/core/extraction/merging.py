@@ -7,12 +7,15 @@ from castwell.app.core.extraction.values import Value
 from castwell.models.protocol import Support
 
 _RANKS: dict[Support, int] = {"unsupported": 0, "absent": 1, "inferred": 2, "free": 2, "stated": 3}
+_MIN_STRENGTH = 0.2
 
 
 def merge(values: list[Value]) -> Value:
     """The values are those of one field, in the order of their parts."""
+    if len(values) == 1:
+        return values[0]
     best = max(values, key=_merit)
-    if len(values) == 1 or not best.is_container:
+    if not best.is_container:
         return best
     alike = [value for value in values if type(value.content) is type(best.content)]
     content: object
@@ -28,7 +31,14 @@ def merge(values: list[Value]) -> Value:
 
 
 def _merit(value: Value) -> tuple[int, float]:
+    if _is_stray(value) and value.evidence.is_nullable:
+        return _RANKS["unsupported"], strength(value)
     return _RANKS[value.evidence.support], strength(value)
+
+
+def _is_stray(value: Value) -> bool:
+    """Most parts lack a given value, and in some of those a small model quotes something else."""
+    return value.evidence.is_quote and strength(value) < _MIN_STRENGTH
 
 
 def _is_same_branch(first: Value, second: Value) -> bool:
@@ -55,12 +65,19 @@ def _join_items(lists: list[Value]) -> list[Value]:
     """Only an item of another part is a duplicate. One part may really have two that are equal."""
     items: list[Value] = []
     seen: set[str] = set()
-    for value in [each for each in lists if each.evidence.support != "unsupported"] or lists[:1]:
-        identities = [item.json().casefold() for item in value.content]
+    supported = [each for each in lists if each.evidence.support != "unsupported"] or lists[:1]
+    sound = [each for each in supported if not all(map(_is_stray, each.content))]
+    for value in sound or [max(supported, key=lambda each: len(each.content))]:
+        identities = list(map(_identity, value.content))
         pairs = zip(value.content, identities, strict=True)
         items += [item for item, identity in pairs if identity not in seen]
         seen.update(identities)
     return items
+
+
+def _identity(item: Value) -> str:
+    """Letter case, and a quote's last full stop, make no difference."""
+    return item.json().casefold().replace('."', '"')
 
 
 def _cut_to_size(merged: Value) -> None:

@@ -14,9 +14,9 @@ from castwell.app.api.replies import Json
 from castwell.app.core.events import Answer, ArgumentsDelta, Event, ReasoningDelta, ToolCall
 from castwell.app.core.requests import Request, ToolChoice
 from castwell.app.core.settings import Settings
-from castwell.app.http.errors import ERROR_RESPONSES
 from castwell.app.http.openai.choices import encoded, respond
 from castwell.app.http.openai.fields import Function, OpenAiFields, call_tools
+from castwell.app.http.openai.replies import ChatReply, responses_with
 from castwell.app.http.requests import HttpRequest
 from castwell.models.protocol import Delta, Report, TokenScore
 
@@ -27,13 +27,23 @@ class Tool(Body):
 
 
 class ChatRequest(OpenAiFields):
-    messages: Messages
-    max_completion_tokens: int | None = Field(None, ge=1, le=MAX_INTEGER)
-    logprobs: bool | None = None
-    top_logprobs: int | None = Field(None, ge=0, le=20)
-    tools: Annotated[list[Tool], limits.items(limits.TOOLS)] | None = None
-    tool_choice: ToolChoice | Tool | None = None
-    parallel_tool_calls: bool | None = None
+    messages: Messages = Field(description="A conversation.")
+    max_completion_tokens: int | None = Field(
+        None, ge=1, le=MAX_INTEGER, description="The same as `max_tokens`."
+    )
+    logprobs: bool | None = Field(None, description="Give each token's log-probability.")
+    top_logprobs: int | None = Field(
+        None, ge=0, le=20, description="How many alternatives to give for each token."
+    )
+    tools: Annotated[list[Tool], limits.items(limits.TOOLS)] | None = Field(
+        None, description="Functions that the model may call."
+    )
+    tool_choice: ToolChoice | Tool | None = Field(
+        None, description="Whether a tool must be called, or which."
+    )
+    parallel_tool_calls: bool | None = Field(
+        None, description="Whether one answer may have several calls."
+    )
 
     def to_request(self, settings: Settings) -> Request:
         self.max_tokens = self.max_completion_tokens or self.max_tokens
@@ -113,7 +123,7 @@ def _logprob(data: bytes, logprob: float) -> Json:
     return {"token": data.decode(errors="replace"), "logprob": logprob, "bytes": list(data)}
 
 
-@post("/v1/chat/completions", status_code=200, responses=ERROR_RESPONSES)
+@post("/v1/chat/completions", status_code=200, responses=responses_with(ChatReply))
 async def chat_completions(request: HttpRequest, data: ChatRequest) -> Response[Any]:
     """Complete a chat, with a constraint, with tools, or freely."""
     return await respond(request, data.to_request, _MessageWriter, data.stream_options)

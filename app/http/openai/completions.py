@@ -12,9 +12,9 @@ from castwell.app.api.replies import Json
 from castwell.app.core.events import Answer, Event
 from castwell.app.core.requests import Request
 from castwell.app.core.settings import Settings
-from castwell.app.http.errors import ERROR_RESPONSES
 from castwell.app.http.openai.choices import respond
 from castwell.app.http.openai.fields import OpenAiFields
+from castwell.app.http.openai.replies import CompletionReply, responses_with
 from castwell.app.http.requests import HttpRequest
 from castwell.models.protocol import Delta, Report, TokenScore
 
@@ -22,10 +22,14 @@ _DEFAULT_MAX_TOKENS = 16  # OpenAI's, which would only cut a constrained text of
 
 
 class CompletionRequest(OpenAiFields):
-    prompt: str | Annotated[list[str], limits.items(limits.PROMPTS, min_items=1)]
-    logprobs: int | None = Field(None, ge=0, le=20)
-    echo: Literal[False] | None = None
-    best_of: Literal[1] | None = None
+    prompt: str | Annotated[list[str], limits.items(limits.PROMPTS, min_items=1)] = Field(
+        description="The text to continue, or several."
+    )
+    logprobs: int | None = Field(
+        None, ge=0, le=20, description="Give log-probabilities, with so many alternatives."
+    )
+    echo: Literal[False] | None = Field(None, description="Only false is supported.")
+    best_of: Literal[1] | None = Field(None, description="Only 1 is supported.")
 
     def to_request(self, settings: Settings) -> Request:
         if "max_tokens" not in self.model_fields_set and self.constraint_field() is None:
@@ -70,7 +74,7 @@ def _logprobs(scores: list[TokenScore], offset: int) -> Json:
     }
 
 
-@post("/v1/completions", status_code=200, responses=ERROR_RESPONSES)
+@post("/v1/completions", status_code=200, responses=responses_with(CompletionReply))
 async def completions(request: HttpRequest, data: CompletionRequest) -> Response[Any]:
     """Continue a text."""
     return await respond(request, data.to_request, _TextWriter, data.stream_options)

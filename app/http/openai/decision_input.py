@@ -13,7 +13,9 @@ from castwell.models.chat.prompt import Message
 
 class JsonPart(BaseModel):
     type: Literal["input_json"]
-    data: dict[str, Any] | Annotated[list[dict[str, Any]], limits.items(limits.VALUES)]
+    data: dict[str, Any] | Annotated[list[dict[str, Any]], limits.items(limits.VALUES)] = Field(
+        description="Shown to the model as JSON."
+    )
 
     @property
     def text(self) -> str:
@@ -22,7 +24,7 @@ class JsonPart(BaseModel):
 
 class RefusalPart(BaseModel):
     type: Literal["refusal"]
-    refusal: str
+    refusal: str = Field(description="Read as text.")
 
     @property
     def text(self) -> str:
@@ -34,8 +36,8 @@ Content = str | Annotated[list[_Part], limits.items(limits.MESSAGE_ITEMS)]
 
 
 class InputMessage(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: Content
+    role: Literal["system", "developer", "user", "assistant"] = Field(description="Who speaks.")
+    content: Content = Field(description="A text, or its parts.")
 
     def said(self) -> tuple[str, str]:
         return "system" if self.role == "developer" else self.role, text_of(self.content)
@@ -43,9 +45,9 @@ class InputMessage(BaseModel):
 
 class InputCall(BaseModel):
     type: Literal["function_call", "custom_tool_call"]
-    name: str
-    arguments: str = ""
-    input: str = ""
+    name: str = Field(description="The function's name.")
+    arguments: str = Field("", description="As a JSON text.")
+    input: str = Field("", description="Instead of `arguments`.")
 
     def said(self) -> tuple[str, str]:
         return "assistant", f"I have called {self.name} with {self.arguments or self.input}."
@@ -53,7 +55,7 @@ class InputCall(BaseModel):
 
 class InputResult(BaseModel):
     type: Literal["function_call_output", "custom_tool_call_output"]
-    output: Content
+    output: Content = Field(description="What the call returned.")
 
     def said(self) -> tuple[str, str]:
         return "user", result_in_words(text_of(self.output))

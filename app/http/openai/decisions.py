@@ -15,9 +15,9 @@ from castwell.app.core.errors import ServiceError
 from castwell.app.core.events import final_answer
 from castwell.app.core.requests import Decide, Question, Request
 from castwell.app.core.settings import Settings
-from castwell.app.http.errors import ERROR_RESPONSES
 from castwell.app.http.openai.decision_input import Content, Input, messages_of
 from castwell.app.http.openai.fields import check_model
+from castwell.app.http.openai.replies import DecisionsReply, responses_with
 from castwell.app.http.openai.response_builder import usage_of
 from castwell.app.http.requests import HttpRequest
 from castwell.models.chat.prompt import ChatPrompt
@@ -26,8 +26,8 @@ _WORD_FOR = {True: "yes", False: "no"}
 
 
 class _Question(Body):
-    name: str | None = None
-    instructions: Content
+    name: str | None = Field(None, description="Given back with the answer.")
+    instructions: Content = Field(description="The question.")
 
     @abstractmethod
     def question(self) -> Question: ...
@@ -50,13 +50,15 @@ class PredicateQuestion(_Question):
 
 
 class DecisionChoice(Body):
-    value: StrictStr | StrictBool
-    description: str | None = None
+    value: StrictStr | StrictBool = Field(description="What the answer is if this is chosen.")
+    description: str | None = Field(None, description="Shown to the model.")
 
 
 class ChoiceQuestion(_Question):
     type: Literal["choice"]
-    choices: Annotated[list[DecisionChoice], limits.items(limits.OPTIONS, min_items=2)]
+    choices: Annotated[list[DecisionChoice], limits.items(limits.OPTIONS, min_items=2)] = Field(
+        description="The answer is one of these."
+    )
 
     @model_validator(mode="after")
     def _has_no_repeats(self) -> Self:
@@ -81,13 +83,15 @@ class ChoiceQuestion(_Question):
 
 
 class Level(Body):
-    label: str
-    description: str | None = None
+    label: str = Field(description="The level's name.")
+    description: str | None = Field(None, description="Shown to the model.")
 
 
 class ScoreQuestion(_Question):
     type: Literal["score"]
-    levels: Annotated[list[Level], limits.items(limits.OPTIONS, min_items=2)]
+    levels: Annotated[list[Level], limits.items(limits.OPTIONS, min_items=2)] = Field(
+        description="From the lowest to the highest."
+    )
 
     def question(self) -> Question:
         labels = [level.label for level in self.levels]
@@ -108,16 +112,19 @@ _AnyQuestion = PredicateQuestion | ChoiceQuestion | ScoreQuestion
 
 
 class DecisionRequest(Body):
-    model: str | None = None
-    input: Input
+    model: str | None = Field(None, description="The served model's name.")
+    input: Input = Field(description="What the questions are about.")
     questions: Annotated[
         list[Annotated[_AnyQuestion, Field(discriminator="type")]],
         limits.items(limits.QUESTIONS, min_items=1),
-    ]
+    ] = Field(description="Each is answered on its own.")
     prompt_cache_key: Word | None = Field(None, description="Acts as `cache_salt` does.")
-    # These have no bearing on the answer.
-    prompt_cache_options: Annotated[dict[str, str], limits.items(limits.KEYS)] | None = None
-    safety_identifier: str | None = None
+    prompt_cache_options: Annotated[dict[str, str], limits.items(limits.KEYS)] | None = Field(
+        None, description="Accepted, and has no bearing on the answer."
+    )
+    safety_identifier: str | None = Field(
+        None, description="Accepted, and has no bearing on the answer."
+    )
 
     def to_request(self, settings: Settings) -> Request:
         check_model(self.model, settings)
@@ -141,7 +148,7 @@ class DecisionRequest(Body):
         ]
 
 
-@post("/v1/decisions", status_code=200, responses=ERROR_RESPONSES)
+@post("/v1/decisions", status_code=200, responses=responses_with(DecisionsReply))
 async def decisions(request: HttpRequest, data: DecisionRequest) -> Response[Any]:
     """Answer predicates, choices and scores about an input, as OpenAI's Decisions API does."""
     _, (events,) = await request.submit(data.to_request)

@@ -17,15 +17,15 @@ from castwell.models.chat.prompt import Prompt
 
 
 class NamedSchema(Body):
-    name: str | None = None
-    description: str | None = None
+    name: str | None = Field(None, description="Accepted, and has no bearing on the answer.")
+    description: str | None = Field(None, description="Shown to the model.")
     strict: bool | None = Field(None, description="The schema is enforced either way.")
     json_schema: Schema = Field(alias="schema")
 
 
 class ResponseFormat(Body):
     type: Literal["text", "json_object", "json_schema"]
-    json_schema: NamedSchema | None = None
+    json_schema: NamedSchema | None = Field(None, description='With the type "json_schema".')
 
     @model_validator(mode="after")
     def _has_schema(self) -> Self:
@@ -45,9 +45,9 @@ class ResponseFormat(Body):
 
 class StructuredOutputs(Body):
     json_schema: Schema = Field(None, alias="json")
-    regex: str | None = None
-    grammar: str | None = None
-    choices: Choices | None = Field(None, alias="choice")
+    regex: str | None = Field(None, description="A regex that the whole text must match.")
+    grammar: str | None = Field(None, description="In GBNF or Lark.")
+    choices: Choices | None = Field(None, alias="choice", description="The answer is one of these.")
 
     @model_validator(mode="after")
     def _has_one_constraint(self) -> Self:
@@ -65,9 +65,9 @@ class StructuredOutputs(Body):
 
 
 class Function(Body):
-    name: str = Field(pattern=r"^[\w.:-]{1,128}$")
-    description: str | None = None
-    parameters: dict[str, Any] | None = None
+    name: str = Field(pattern=r"^[\w.:-]{1,128}$", description="The function's name.")
+    description: str | None = Field(None, description="Shown to the model.")
+    parameters: dict[str, Any] | None = Field(None, description="A JSON Schema for the arguments.")
     strict: bool | None = Field(None, description="The schema is enforced either way.")
 
     def tool(self) -> Tool:
@@ -75,29 +75,42 @@ class Function(Body):
 
 
 class StreamOptions(Body):
-    include_usage: bool = False
+    include_usage: bool = Field(False, description="End the stream with the counts of tokens.")
 
 
 class OpenAiFields(ScoringFields, GenerationFields):
-    model: str | None = None
-    n: int | None = Field(None, ge=1, le=limits.ANSWERS)
-    stop: Word | Annotated[list[Word], limits.items(limits.STOP_STRINGS)] | None = None
-    stream_options: StreamOptions | None = None
-    response_format: ResponseFormat | None = None
-    structured_outputs: StructuredOutputs | None = None
+    model: str | None = Field(None, description="The served model's name.")
+    n: int | None = Field(None, ge=1, le=limits.ANSWERS, description="How many answers to give.")
+    stop: Word | Annotated[list[Word], limits.items(limits.STOP_STRINGS)] | None = Field(
+        None, description="Free text ends before the first of these."
+    )
+    stream_options: StreamOptions | None = Field(None, description="For a stream.")
+    response_format: ResponseFormat | None = Field(
+        None, description="A constraint, as OpenAI spells it."
+    )
+    structured_outputs: StructuredOutputs | None = Field(
+        None, description="A constraint, as vLLM spells it."
+    )
     guided_json: Schema = None
-    guided_regex: str | None = None
-    guided_grammar: str | None = None
-    guided_choice: Choices | None = None
-    regex: str | None = None
-    ebnf: str | None = None
-    # These have no bearing on the answer.
-    user: str | None = None
-    metadata: Annotated[dict[str, str], limits.items(limits.KEYS)] | None = None
-    store: bool | None = None
-    service_tier: str | None = None
-    prompt_cache_key: str | None = None
-    safety_identifier: str | None = None
+    guided_regex: str | None = Field(None, description="A regex, under vLLM's older name.")
+    guided_grammar: str | None = Field(None, description="A grammar, under vLLM's older name.")
+    guided_choice: Choices | None = Field(None, description="Choices, under vLLM's older name.")
+    regex: str | None = Field(None, description="A regex that the whole text must match.")
+    ebnf: str | None = Field(None, description="A grammar, under SGLang's name.")
+    user: str | None = Field(None, description="Accepted, and has no bearing on the answer.")
+    metadata: Annotated[dict[str, str], limits.items(limits.KEYS)] | None = Field(
+        None, description="Accepted, and has no bearing on the answer."
+    )
+    store: bool | None = Field(None, description="Accepted, and has no bearing on the answer.")
+    service_tier: str | None = Field(
+        None, description="Accepted, and has no bearing on the answer."
+    )
+    prompt_cache_key: str | None = Field(
+        None, description="Accepted, and has no bearing on the answer."
+    )
+    safety_identifier: str | None = Field(
+        None, description="Accepted, and has no bearing on the answer."
+    )
 
     def constraint_field(self) -> ConstraintField | None:
         fields = []

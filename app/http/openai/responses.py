@@ -21,7 +21,6 @@ from castwell.app.core.errors import ServiceError
 from castwell.app.core.events import Events
 from castwell.app.core.requests import Request, ToolChoice
 from castwell.app.core.settings import Settings
-from castwell.app.http.errors import ERROR_RESPONSES
 from castwell.app.http.openai.fields import (
     Function,
     NamedSchema,
@@ -29,6 +28,7 @@ from castwell.app.http.openai.fields import (
     ResponseFormat,
     call_tools,
 )
+from castwell.app.http.openai.replies import ResponsesReply, responses_with
 from castwell.app.http.openai.response_builder import ResponseBuilder
 from castwell.app.http.requests import HttpRequest
 from castwell.app.http.sse import encode_event, event_stream
@@ -43,13 +43,13 @@ class FunctionTool(Function):
 
 class PastFunctionCall(CalledFunction):
     type: Literal["function_call"]
-    call_id: str
+    call_id: str = Field(description="Joins a call and its result.")
 
 
 class FunctionOutput(BaseModel):
     type: Literal["function_call_output"]
-    call_id: str
-    output: Content
+    call_id: str = Field(description="Joins a call and its result.")
+    output: Content = Field(description="What the call returned.")
 
 
 class PastReasoning(BaseModel):
@@ -63,22 +63,36 @@ class SchemaFormat(NamedSchema):
 
 
 class TextOptions(Body):
-    format: SchemaFormat | ResponseFormat | None = None
+    format: SchemaFormat | ResponseFormat | None = Field(
+        None, description="A constraint, as OpenAI spells it."
+    )
 
 
 _InputItem = PastFunctionCall | FunctionOutput | PastReasoning | Message
 
 
 class ResponsesRequest(OpenAiFields):
-    input: str | Annotated[list[_InputItem], limits.items(limits.MESSAGES, min_items=1)]
-    instructions: str | None = None
-    max_output_tokens: int | None = Field(None, ge=1, le=MAX_INTEGER)
-    text: TextOptions | None = None
-    tools: Annotated[list[FunctionTool], limits.items(limits.TOOLS)] | None = None
-    tool_choice: ToolChoice | FunctionTool | None = None
-    parallel_tool_calls: bool | None = None
-    n: Literal[1] | None = None
-    include: Annotated[list[str], limits.items(0)] | None = None
+    input: str | Annotated[list[_InputItem], limits.items(limits.MESSAGES, min_items=1)] = Field(
+        description="A user's message, or a whole conversation."
+    )
+    instructions: str | None = Field(None, description="A system message.")
+    max_output_tokens: int | None = Field(
+        None, ge=1, le=MAX_INTEGER, description="The same as `max_tokens`."
+    )
+    text: TextOptions | None = Field(None, description="Holds the constraint.")
+    tools: Annotated[list[FunctionTool], limits.items(limits.TOOLS)] | None = Field(
+        None, description="Functions that the model may call."
+    )
+    tool_choice: ToolChoice | FunctionTool | None = Field(
+        None, description="Whether a tool must be called, or which."
+    )
+    parallel_tool_calls: bool | None = Field(
+        None, description="Whether one answer may have several calls."
+    )
+    n: Literal[1] | None = Field(None, description="How many answers to give.")
+    include: Annotated[list[str], limits.items(0)] | None = Field(
+        None, description="Must be empty."
+    )
 
     def to_request(self, settings: Settings) -> Request:
         self.max_tokens = self.max_output_tokens or self.max_tokens
@@ -143,7 +157,7 @@ def _add_call(messages: list[Message], item: PastFunctionCall) -> None:
     message.tool_calls.append(PastCall(id=item.call_id, function=function))
 
 
-@post("/v1/responses", status_code=200, responses=ERROR_RESPONSES)
+@post("/v1/responses", status_code=200, responses=responses_with(ResponsesReply))
 async def responses(request: HttpRequest, data: ResponsesRequest) -> Response[Any]:
     """Answer as OpenAI's Responses API does."""
     _, (events,) = await request.submit(data.to_request)

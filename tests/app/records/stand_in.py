@@ -7,11 +7,18 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
-def echo(prompt):
-    value = {"name": prompt, "year": 1815}
+def table(count, word="row"):
+    return "id,text\n" + "".join(f"{number},{word} {number}\n" for number in range(count))
+
+
+def replying(value):
     usage = {"prompt_tokens": 1, "cached_tokens": 0, "completion_tokens": 1}
     reply = {"value": value, "text": json.dumps(value), "finish_reason": "stop", "closed": []}
-    return 200, json.dumps(reply | {"usage": usage}), {}
+    return 200, json.dumps(reply | {"usage": usage, "confidence": {"/name": 0.5}}), {}
+
+
+def echo(prompt):
+    return replying({"name": prompt, "year": 1815})
 
 
 def failing(times, status, text="<html>\n<h1>Sorry</h1>", headers=None):
@@ -33,8 +40,10 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path == "/grammars/check":
             status, text, headers = self.server.check()
         else:
-            self.server.prompts.append(body["prompt"])
-            status, text, headers = self.server.answer(body["prompt"])
+            prompt = body.get("prompt") or body.get("text") or body["messages"][-1]["content"]
+            self.server.bodies.append(body)
+            self.server.prompts.append(prompt)
+            status, text, headers = self.server.answer(prompt)
         with suppress(ConnectionError):
             self.send_response(status)
             for name, value in {"Content-Length": len(text.encode()), **headers}.items():
@@ -52,6 +61,7 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.bodies = []
         self.prompts = []
         self.check = lambda: (200, "{}", {})
         self.answer = echo

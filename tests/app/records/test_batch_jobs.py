@@ -17,28 +17,12 @@ import pytest
 from click.testing import CliRunner
 
 from castwell.app.cli.main import main
-from castwell.app.client import connection
-from castwell.app.records import job, snapshot
-from tests.app.records.stand_in import echo, failing, running_stand_in
-from tests.support import PERSON, wait_until
+from castwell.app.records import job, reading, snapshot
+from tests.app.records.stand_in import echo, failing, table
+from tests.support import wait_until
 
 # Left half done by Castwell 0.1.0.dev0. Never write them again with newer code.
 STORED_JOBS = Path(__file__).with_name("stored_jobs")
-
-
-@pytest.fixture
-def stand_in(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(connection, "_RETRY_SECONDS", (0.01,) * 6)
-    Path("schema.json").write_text(json.dumps(PERSON))
-    Path("in.csv").write_text(table(3))
-    with running_stand_in() as running:
-        monkeypatch.setenv("CASTWELL_URL", running.url)
-        yield running
-
-
-def table(count, word="row"):
-    return "id,text\n" + "".join(f"{number},{word} {number}\n" for number in range(count))
 
 
 def arguments(*options, source="in.csv", output="out.jsonl"):
@@ -136,7 +120,7 @@ def test_an_output_changed_during_the_run_fails_the_job(stand_in, change):
 
 
 def test_a_job_that_wrote_too_few_results_fails(stand_in, monkeypatch):
-    monkeypatch.setattr(job.Table, "__iter__", lambda _: iter([job.Row({}, "Ada")]))
+    monkeypatch.setattr(reading.Table, "__iter__", lambda _: iter([job.Row({}, "Ada")]))
     result = run()
     assert result.exit_code == 1
     assert "1 results for 3 rows" in result.stderr
@@ -157,7 +141,7 @@ def test_options_reach_the_reader_and_its_notice_reaches_the_user(stand_in):
     assert_whole(1)
 
 
-@pytest.mark.parametrize("name", ["out.parquet", "out.XLSX", "out.csv.gz"])
+@pytest.mark.parametrize("name", ["out.avro", "out.XLS", "out.csv.gz"])
 def test_an_output_format_that_is_not_written_is_refused(stand_in, name):
     result = run(output=name)
     assert result.exit_code == 2

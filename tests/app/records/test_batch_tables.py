@@ -269,8 +269,8 @@ UNREADABLE = {
 
 
 @pytest.mark.parametrize("kind", UNREADABLE)
-def test_a_format_that_is_not_read_is_named(read, kind):
-    with pytest.raises(click.ClickException, match=f"is {kind}.*cannot read yet"):
+def test_a_format_that_is_not_read_or_is_damaged_is_named(read, kind):
+    with pytest.raises(click.ClickException, match=f"is {kind}"):
         read(UNREADABLE[kind])
 
 

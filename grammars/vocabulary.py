@@ -16,6 +16,7 @@ _BYTE_BY_CODE_POINT = dict(enumerate(_OTHER_BYTES, 0x100))
 
 _SENTENCEPIECE_SPACE = "\u2581"
 _BYTE_FALLBACK = re.compile(r"<0x([0-9A-F]{2})>")
+_OPENER = re.compile(rb'\s+|\s*(?:["\[\]{].*|null|true|false)', re.DOTALL)
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _CACHED_ENCODINGS = 8192
 _NO_BYTE = 256
@@ -72,7 +73,13 @@ class Vocabulary:
 
     def warm(self) -> None:
         """Build the tables that are made on first use, so that no request is charged for them."""
-        for table in ("longest_by_start", "first_bytes", "overshoots", "_plain_character_counts"):
+        for table in (
+            "longest_by_start",
+            "first_bytes",
+            "overshoots",
+            "openers",
+            "_plain_character_counts",
+        ):
             getattr(self, table)
 
     @cached_property
@@ -103,6 +110,11 @@ class Vocabulary:
             if last >= 0 and data[: last + 1] in self.by_bytes:
                 found[token] = self.by_bytes[data[: last + 1]][0]
         return found
+
+    @cached_property
+    def openers(self) -> NDArray[np.int64]:
+        """The tokens that may stand where a JSON value begins, unless that is a number."""
+        return np.flatnonzero([_OPENER.fullmatch(data) is not None for data in self.tokens])
 
     @cached_property
     def _plain_character_counts(self) -> NDArray[np.int32]:

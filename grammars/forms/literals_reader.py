@@ -40,6 +40,9 @@ class LiteralsReader(Reader):
     def has(self, text: bytes) -> bool:
         return self.starting_with(text, 1) == [text]
 
+    def has_between(self, first: bytes, last: bytes) -> bool:
+        return bisect_left(self.texts, first) < bisect_left(self.texts, last)
+
     def is_accepting(self, state: bytes) -> bool:
         return self.texts[bisect_left(self.texts, state)] == state
 

@@ -1,5 +1,6 @@
 """The cursor for a record that quotes a document."""
 
+from collections.abc import Hashable
 from typing import Self
 
 from castwell.grammars.cursor import Cursor
@@ -12,6 +13,9 @@ from castwell.grammars.forms.schema.parser import BEFORE_KEY, BEFORE_VALUE, IN_S
 from castwell.grammars.grounding.reader import QuoteReader, QuoteState
 from castwell.grammars.grounding.stretches import Stretches
 
+NUMBER_STARTS = b"-0123456789"
+
+_NUMBERS_IN_ORDER = (b"-", b":")  # JSON's numbers, and nothing else, sort between these
 _COPIED_BYTES = 20
 
 
@@ -79,6 +83,11 @@ class QuotingCursor(JsonCursor):
             frame = frame.parent
         return frame.key
 
+    @property
+    def field(self) -> Hashable:
+        """The same wherever a value with the same key and schema begins."""
+        return self.key, self.is_free, tuple(node for node, _ in self.frame.slots)
+
     def constants(self) -> list[LiteralsReader]:
         """Return those that the value which begins here may be."""
         variants = self.next_variants()
@@ -97,7 +106,7 @@ class QuotingCursor(JsonCursor):
         """Whether a value that begins here like this is a quote, or a number of the document."""
         if first_byte == b'"':
             return self.begins_quote
-        return first_byte in b"-0123456789" and self.takes_stated_number
+        return first_byte in NUMBER_STARTS and self.takes_stated_number
 
     def placeholder(self, first_byte: bytes) -> bytes:
         """Return the shortest string or number. What follows a number is needed to close it."""
@@ -107,12 +116,22 @@ class QuotingCursor(JsonCursor):
         after = self.advance(text)
         return text + after.hint().text if after and after.phase is IN_SCALAR else text
 
-    def due_key(self) -> bytes:
-        """Return the text up to the next value, if the schema leaves no choice of key."""
+    def due_text(self) -> bytes:
+        """Return the text up to the next value, as far as the schema leaves no choice."""
+        rest = self.due_constant()
+        if rest is None:
+            return self._due_key()
+        after_comma = self.advance(rest + b",")
+        if after_comma and not self.advance(rest + b"}"):
+            key = after_comma._due_key()
+            return key and rest + b"," + key
+        return b""  # the model closes it, in a token that also tells what follows
+
+    def _due_key(self) -> bytes:
         if self.phase is BEFORE_VALUE and not self.frame.depth:
             hint = self.hint()
             opened = self.advance(b"{") if hint.is_forced and hint.text == b"{" else None
-            key = opened.due_key() if opened else b""
+            key = opened._due_key() if opened else b""
             return key and b"{" + key
         if self.phase is not BEFORE_KEY:
             return b""
@@ -122,10 +141,26 @@ class QuotingCursor(JsonCursor):
             return b""
         return hint.text + b":"
 
+    def due_constant(self) -> bytes | None:
+        """Return the rest of the open value, if that can be only one constant."""
+        if self.phase is not IN_SCALAR or len(self.readings) != 1:
+            return None
+        reader, written, _ = self.readings[0]
+        texts = reader.starting_with(written, 2) if isinstance(reader, LiteralsReader) else []
+        return texts[0][len(written) :] if len(texts) == 1 else None
+
     @property
     def allows_many_tokens(self) -> bool:
-        """At a value, all the logits are read: they also tell what the model would rather write."""
-        return self.phase in (BEFORE_VALUE, IN_SCALAR) or super().allows_many_tokens
+        """Where a value is chosen, all logits are read: they tell what the model would prefer."""
+        if self.phase is IN_SCALAR:
+            return self.due_constant() is None
+        if self.phase is BEFORE_VALUE:
+            texts = [variant.shortest or b"" for variant in self.next_variants()]
+            is_number = any(text[:1] in NUMBER_STARTS for text in texts)
+            return is_number or any(
+                reader.has_between(*_NUMBERS_IN_ORDER) for reader in self.constants()
+            )
+        return super().allows_many_tokens
 
     @property
     def continuation(self) -> bytes | None:

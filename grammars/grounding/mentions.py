@@ -28,7 +28,6 @@ _LONGEST_IDENTIFIER = 2000
 _MAX_MOMENT_GAP = 40  # characters between a date and its time
 _SCALE = re.compile(r"\s?(%|(?:per ?cent|k|thousand|m|mn|mio|million|bn?|billion)\b)", re.I)
 _POWERS = {"%": -2, "p": -2, "k": 3, "t": 3, "m": 6, "b": 9}  # by a scale's first letter
-_CENTS_EXPONENT = -2
 _SPELLED_LANGUAGES = ("de", "en", "es", "fr", "it", "nl", "pt")
 
 
@@ -39,8 +38,11 @@ class _Word(NamedTuple):
 
 
 class Mentions:
-    def __init__(self, document: str, locale: str | None, kinds: set[ValueKind]) -> None:
-        """`kinds` are those of the values that will be looked for."""
+    def __init__(
+        self, document: str, locale: str | None, kinds: set[ValueKind], wants_cents: bool = False
+    ) -> None:
+        """`kinds` are those that will be looked for. With `wants_cents`, 7,25 also states 725."""
+        self._wants_cents = wants_cents
         self.document = document
         self.stretches = Stretches(document)
         self._words = [_Word(stem(word[0]), *word.span()) for word in WORD.finditer(document)]
@@ -98,8 +100,8 @@ class Mentions:
             scale = _SCALE.match(self.document, end)
             for number in dict.fromkeys(map(Decimal.copy_abs, meaning.values)):
                 yield (start, end), number
-                if number.as_tuple().exponent == _CENTS_EXPONENT:
-                    yield (start, end), number.scaleb(-_CENTS_EXPONENT)
+                if self._wants_cents:
+                    yield (start, end), number * 100
                 if scale:
                     yield (start, scale.end()), number.scaleb(_POWERS[scale[1][0].lower()])
 

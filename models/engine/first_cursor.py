@@ -21,22 +21,23 @@ def first_cursor(
         return None, None
     form = compiled.form
     cursor = compiled.start
+    source = request.constraint.source
+    wants_cents = group.once(("cents", source), partial(speaks_of_cents, source))
     mentions = None
     if request.grounding and isinstance(form, JsonForm):
         kinds = {kind for expected in form.all_expected() for kind, _ in expected}
-        mentions = Mentions(request.prompt.document or "", request.values.locale, kinds)
+        document = request.prompt.document or ""
+        mentions = Mentions(document, request.values.locale, kinds, wants_cents)
         cursor = QuotingCursor(form.graph, mentions.stretches)
     cursor = bans.guard(cursor)
     if request.values.convert:
-        spellings = _spellings(group, request, request.constraint.source)
+        spellings = _spellings(group, request, wants_cents)
         if spellings.prepare(form):
             cursor = spellings.wrap(cursor)
     return cursor, mentions
 
 
-def _spellings(group: Group, request: Generate, source: str) -> Spellings:
-    wants_cents = group.once(("cents", source), partial(speaks_of_cents, source))
-
+def _spellings(group: Group, request: Generate, wants_cents: bool) -> Spellings:
     def read_prompt() -> Spellings:
         return Spellings(*request.prompt.callers_texts(), request.values.locale, wants_cents)
 

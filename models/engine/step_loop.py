@@ -190,7 +190,8 @@ class StepLoop:
         if self._drafter is None:
             return None
         prompt = generation.prompt.data
-        return self._drafter.draft(guide, generation.tenant, prompt, min_chance, max_tokens)
+        draft = self._drafter.draft(guide, generation.tenant, prompt, min_chance, max_tokens)
+        return generation.grounder.trimmed(draft) if generation.grounder else draft
 
     def _reserve_pages(self, generation: Generation, draft: Draft) -> bool:
         token_count = len(generation.tokens) + len(draft.tokens)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
+from castwell.grammars.cursor import Cursor
 from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.forms.schema.parser import BEFORE_VALUE, IN_SCALAR
 from castwell.grammars.grounding.cues import CuesByKey
@@ -15,6 +16,7 @@ from castwell.models.grounding.moves import Move, MoveFinder, Moves
 from castwell.models.grounding.review import Reviewer
 from castwell.models.grounding.trail import Step, Trail
 from castwell.models.protocol import Evidence
+from castwell.models.sampling.drafter import Draft
 from castwell.models.sampling.sampler import Sampler
 
 _MIN_MERIT = 1e-30
@@ -38,8 +40,8 @@ class Grounder:
     def candidates(self, logits_of: Callable[[TokenIds | None], Logits]) -> Iterator[int]:
         """Yield tokens, best first. The caller stops at the first that the guide takes."""
         cursor = QuotingCursor.inside(self._output.cursor)
-        yield from self._offer(self._due or self._due_key(cursor), Step())
-        is_at_value = cursor.phase in (BEFORE_VALUE, IN_SCALAR)
+        yield from self._offer(self._due or self._due_tokens(cursor), Step())
+        is_at_value = cursor.phase in (BEFORE_VALUE, IN_SCALAR) and cursor.due_constant() is None
         if is_at_value:
             moves, willingness = self._find_moves(cursor, logits_of)
             total = max(sum(move.merit for move in moves), _MIN_MERIT)
@@ -57,6 +59,21 @@ class Grounder:
             self._due = []
         return was_taken_back
 
+    def trimmed(self, draft: Draft) -> Draft:
+        """Cut a draft where it enters a value that will likely be taken back, with all after it."""
+        start = self._trail.open_value_start()
+        if start is not None and self._is_doubtful(self._trail.cursor_at(start)):
+            return draft.first(0)
+        for index, cursor in enumerate(draft.cursors[:-1]):
+            if self._is_doubtful(cursor):
+                opens_string = self._output.vocabulary.tokens[draft.tokens[index]].endswith(b'"')
+                return draft.first(index + opens_string)
+        return draft
+
+    def _is_doubtful(self, cursor: Cursor) -> bool:
+        before = QuotingCursor.inside(cursor)
+        return before.phase is BEFORE_VALUE and self._reviewer.can_only_infer(before)
+
     def follow_rollback(self) -> None:
         """Call this when the guide has taken tokens back."""
         self._trail.keep(len(self._output.tokens))
@@ -71,11 +88,11 @@ class Grounder:
         self._offered = step
         return tokens[:1]
 
-    def _due_key(self, cursor: QuotingCursor) -> list[int]:
-        """Keys go on one line, which takes the fewest tokens."""
+    def _due_tokens(self, cursor: QuotingCursor) -> list[int]:
+        """Where the schema leaves no choice, the text goes on one line, in the fewest tokens."""
         if self._output.cursor.undecided_from is not None:
             return []
-        return list(self._output.vocabulary.encode(cursor.due_key()))
+        return list(self._output.vocabulary.encode(cursor.due_text()))
 
     def _find_moves(
         self, cursor: QuotingCursor, logits_of: Callable[[TokenIds | None], Logits]
@@ -91,11 +108,12 @@ class Grounder:
         unsigned = written.removeprefix(b"-")
         pairs = self._favourites_at(before).items()
         rests = {text[len(unsigned) :]: each for text, each in pairs if text.startswith(unsigned)}
-        logits = self._sampler.adjusted(logits_of, self._output.tokens)
+        tokens = None if cursor.allows_many_tokens else self._output.vocabulary.openers
+        logits = self._sampler.adjusted(logits_of, tokens, self._output.tokens)
         return MoveFinder(self._output, rests, written if is_number else b"").find(logits)
 
     def _favourites_at(self, before: QuotingCursor) -> Favourites:
-        field = before.key, before.is_free, tuple(node for node, _ in before.frame.slots)
+        field = before.field
         if field not in self._favourites:
             cues = self._cues.of(before.key)
             self._favourites[field] = find_favourites(before, self._mentions, cues)

@@ -12,7 +12,7 @@ import numpy as np
 
 from castwell.grammars.decoding.output import Output
 from castwell.grammars.forms.schema.parser import BEFORE_VALUE
-from castwell.grammars.grounding.cursor import QuotingCursor
+from castwell.grammars.grounding.cursor import NUMBER_STARTS, QuotingCursor
 from castwell.grammars.grounding.stretches import fold_case
 from castwell.models.arrays import Logits
 from castwell.models.grounding.favourites import NUMBER_END, Favourites
@@ -24,7 +24,6 @@ _ADDED_FAVOURITES = 8  # whose tokens are weighed however unlikely they are
 # A small model that has written one null goes on with nulls. So it tries a value, unless it is
 # all but sure, and the document decides.
 _NULL_WEIGHT = 0.01
-_NUMBER_STARTS = b"-0123456789"
 _NUMBER_ENDS = b',]}" \n'
 
 
@@ -133,7 +132,7 @@ class MoveFinder:
     def _is_other_number(self, data: bytes) -> bool:
         """Whether this would begin or continue a number that the document lacks."""
         digits = data.lstrip()
-        begins = self._is_before and bool(digits) and digits[0] in _NUMBER_STARTS
+        begins = self._is_before and bool(digits) and digits[0] in NUMBER_STARTS
         if not (self._number or (begins and self._cursor.takes_stated_number)):
             return False
         return not self._ends_number(data) and self._favour(data) is None

@@ -1,6 +1,7 @@
 """Judges each value of an extraction, and takes back one that the document does not state."""
 
 from bisect import bisect_right
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from castwell.grammars.cursor import Field
@@ -9,7 +10,7 @@ from castwell.grammars.grounding.cues import CuesByKey
 from castwell.grammars.grounding.cursor import QuotingCursor
 from castwell.grammars.grounding.mentions import Mentions
 from castwell.models.grounding.trail import Trail
-from castwell.models.grounding.verdicts import Verdict, judge, judge_container
+from castwell.models.grounding.verdicts import Verdict, judge, judge_container, lacks_every_option
 from castwell.models.protocol import Evidence
 
 _NULL = b"null"
@@ -34,6 +35,7 @@ class Reviewer:
         self._mentions = mentions
         self._cues = cues
         self._judged: list[_Judged] = []  # in the order in which values closed
+        self._only_inferred: dict[Hashable, bool] = {}  # by field
         self._given_up: set[int] = set()  # the offsets of the values that were put for others
 
     def review(self) -> bool:
@@ -53,7 +55,23 @@ class Reviewer:
 
     def _review_open_value(self) -> bool:
         start = self._trail.open_value_start()
-        return start is not None and self._give_up_if_unwanted(start, len(self._output.text))
+        if start is None or start in self._given_up:
+            return False
+        end = len(self._output.text)
+        if self._give_up_if_unwanted(start, end):
+            return True
+        # Confidence only falls, so there is no need to wait for the value's end.
+        confidence = self._trail.confidence(start, end)
+        if confidence >= _MIN_INFERRED_CONFIDENCE or self._output.text[start] == _NULL[0]:
+            return False
+        before = QuotingCursor.inside(self._trail.cursor_at(start))
+        return self.can_only_infer(before) and self._give_up(start, _NULL, 1 - confidence)
+
+    def can_only_infer(self, before: QuotingCursor) -> bool:
+        """Whether the value that begins here is null or an option, and none is mentioned."""
+        if before.field not in self._only_inferred:
+            self._only_inferred[before.field] = lacks_every_option(before, self._mentions)
+        return self._only_inferred[before.field]
 
     def _give_up_if_unwanted(self, start: int, end: int) -> bool:
         """The cursor holds quotes and numbers to the document, whatever the model wants."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from castwell.grammars.cursor import Cursor
 from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.forms.schema.parser import IN_SCALAR
-from castwell.grammars.grounding.cursor import QuotingCursor
+from castwell.grammars.grounding.cursor import NUMBER_STARTS, QuotingCursor
 
 # A model that has copied for so long means this stretch, whatever slips it makes later.
 _TELLING_TOKENS = 4
@@ -44,7 +44,7 @@ class Trail:
     def willingness(self, start: int, end: int) -> float:
         """The probability that the model wanted a value which begins as this one does."""
         steps = self._steps_between(start, end)[:_TELLING_TOKENS]
-        if self._output.text[start] in b"-0123456789":  # cut short, it would be another number
+        if self._output.text[start] in NUMBER_STARTS:  # cut short, it would be another number
             steps = self._steps_between(start, end + 1)
         return math.prod(step.willingness for step in steps)
 

@@ -9,6 +9,7 @@ from castwell.grammars.grounding.mentions import Mentions
 from castwell.grammars.grounding.stretches import Place
 from castwell.models.protocol import Support
 
+_FEW_OPTIONS = 64
 _DURATION = re.compile(r"PT?\d[\dYMWDTHS.]*")
 
 
@@ -43,6 +44,17 @@ def judge(value: bytes, before: QuotingCursor, mentions: Mentions) -> Verdict:
     if before.begins_quote:
         return Verdict("unsupported", [])
     return _stated_or("unsupported", mentions.of_formatted(text))
+
+
+def lacks_every_option(before: QuotingCursor, mentions: Mentions) -> bool:
+    """Whether a value is null or one of a few constants, of which the document has none."""
+    constants = before.constants()
+    if len(constants) < len(before.next_variants()) or before.is_free:
+        return False
+    options = [text for reader in constants for text in reader.texts[:_FEW_OPTIONS]]
+    if b"null" not in options or len(options) >= _FEW_OPTIONS:
+        return False
+    return all(judge(option, before, mentions).support != "stated" for option in options)
 
 
 def judge_container(inner: set[Support]) -> Verdict:

@@ -34,6 +34,12 @@ class Draft(NamedTuple):
         positions = len(tokens) + 1
         return cls(tokens, [cursor] * positions, [[]] * positions)
 
+    def first(self, token_count: int) -> Draft:
+        positions = token_count + 1
+        return Draft(
+            self.tokens[:token_count], self.cursors[:positions], self.proposals[:positions]
+        )
+
 
 class Drafter:
     def __init__(self, vocabulary: Vocabulary, pass_rows: float) -> None:

@@ -124,9 +124,21 @@ class Sampler:
             scores = noisy(scores, candidates, self.temperature, self.seed, position)
         yield from _best_first(candidates, scores, guide)
 
-    def adjusted(self, logits_of: Callable[[TokenIds | None], Logits], output: list[int]) -> Logits:
-        """Return the whole vocabulary's logits, with penalties and biases."""
-        logits = logits_of(None)
+    def adjusted(
+        self,
+        logits_of: Callable[[TokenIds | None], Logits],
+        tokens: TokenIds | None,
+        output: list[int],
+    ) -> Logits:
+        """Return the whole vocabulary's logits, with penalties and biases.
+
+        If `tokens` are given, only theirs are computed, and the others are -inf.
+        """
+        if tokens is None:
+            logits = logits_of(None)
+        else:
+            logits = np.full(self.vocabulary_size, -np.inf, np.float32)
+            logits[tokens] = logits_of(tokens)
         if self.adjusts:
             self._adjust(logits, _every_token(self.vocabulary_size), output)
         return logits

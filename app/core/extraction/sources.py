@@ -28,6 +28,11 @@ class SourcePicker:
         self._reached = 0  # the end of the latest source, as records mostly follow their text
 
     def pick(self, value: Value, is_nested: bool = False) -> None:
+        """`value` is a record, or an item of a list. Each has rival claims of its own."""
+        self._pick_within(value, is_nested)
+        _settle_rivals(_single_values(value))
+
+    def _pick_within(self, value: Value, is_nested: bool) -> None:
         if isinstance(value.content, list):
             for item in value.content:
                 self.pick(item, is_nested=True)
@@ -47,10 +52,9 @@ class SourcePicker:
             if scalar.source:
                 settled.append(scalar.source)
         self._reached = max((end for _, end in settled), default=reached)
-        _settle_rivals(scalars)
         for member in members:
             if member.is_container:
-                self.pick(member, is_nested=True)
+                self._pick_within(member, is_nested=True)
 
     def _pick_place(self, value: Value, siblings: list[Place]) -> None:
         affinities = dict(zip(value.evidence.places, value.evidence.affinities, strict=True))
@@ -71,10 +75,17 @@ class SourcePicker:
         self._reached = value.source[1]
 
 
-def _settle_rivals(siblings: list[Value]) -> None:
+def _single_values(value: Value) -> list[Value]:
+    """Return those that are in no list."""
+    if isinstance(value.content, dict):
+        return [each for member in value.content.values() for each in _single_values(member)]
+    return [] if value.is_container else [value]
+
+
+def _settle_rivals(values: list[Value]) -> None:
     """A small model fills an absent field with another's words. The better claim keeps them."""
     by_source = defaultdict[Place, list[Value]](list)
-    for value in siblings:
+    for value in values:
         if value.source and not isinstance(value.content, bool):
             by_source[value.source].append(value)
     for rivals in by_source.values():

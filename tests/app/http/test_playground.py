@@ -26,7 +26,7 @@ ANSWERS = {
     "JSON Schema: a person": '"year": 1815',
     "Regex: a date": "July 20, 1969",
     "Grammar: a sum": "12 + 30 = 42",
-    "Bundled grammar: SQL": "FROM users WHERE age > 30",
+    "Bundled grammar: any JSON": '"river": "Seine"',
     "Choices: a review": "negative",
 }
 

@@ -116,7 +116,7 @@ def test_a_value_is_found_in_any_spelling(finder, value, spelling):
         "Late payments of 1.234,50 € (15%) since 01.02.2021: twenty-two of 3 million; "
         "see Example.com by 14 March 2024 at 3:30 PM"
     )
-    mentions = Mentions(document, None, set())
+    mentions = Mentions(document, None, set(), wants_cents=value == "-123450")
     [(begin, end)] = getattr(mentions, finder)(value)
     assert document[begin:end] == spelling
     assert not getattr(mentions, finder)(re.sub(r"\w", "9", value))

@@ -110,6 +110,7 @@ INVENTED = [
     (STRING | {"pattern": "^[0-9]{5}$"}, '"12345"'),
     ({"type": "integer"}, "99"),
     ({"type": "integer"}, "140"),
+    ({"type": "integer"}, "1400"),
     (STRING | {"format": "date"}, '"2023-01-01"'),
     (STRING | {"format": "email"}, '"ada@example.com"'),
 ]

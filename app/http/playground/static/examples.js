@@ -56,10 +56,10 @@ Total due: £1,284.50`,
 number ::= [0-9]{1,4}`,
   },
   {
-    name: "Bundled grammar: SQL",
+    name: "Bundled grammar: any JSON",
     kind: "bundled",
-    prompt: "Write SQL that selects the name of all users whose age is over 30.",
-    constraint: "sql-select",
+    prompt: "Give the capital of France and its river as JSON.",
+    constraint: "json",
   },
   {
     name: "Choices: a review",

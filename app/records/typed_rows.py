@@ -110,7 +110,7 @@ def _read_sheets(source: Snapshot, chosen: str | None) -> dict[str, list[list[An
 
     try:
         source.content.seek(0)
-        workbook = CalamineWorkbook.from_filelike(source.content, load_merged_cells=False)
+        workbook = CalamineWorkbook.from_filelike(source.content)
         shown = SheetVisibleEnum.Visible
         names = [each.name for each in workbook.sheets_metadata if each.visible == shown]
         if chosen is not None:
@@ -118,7 +118,7 @@ def _read_sheets(source: Snapshot, chosen: str | None) -> dict[str, list[list[An
         if not names:
             message = f"{source.path} has the sheets {', '.join(workbook.sheet_names)}"
             raise click.BadParameter(message, param_hint="--sheet")
-        sheets = map(workbook.get_sheet_by_name, names)
+        sheets = (workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names)
         return {sheet.name: sheet.to_python(skip_empty_area=False) for sheet in sheets}
     except CalamineError as error:
         message = f"{source.path} is {source.kind} that cannot be read: {error}"

@@ -42,7 +42,9 @@ class Extractor:
         self.instruction = instruction if isinstance(instruction, str) else ""
         self._grounding = Grounding(field_descriptions(schema))
         self._labels = find_labels(schema, self.instruction)
-        self._has_only_labels = 0 < len(self._labels) == len(self._labels and schema["properties"])
+        self._has_only_labels = False
+        if self._labels:
+            self._has_only_labels = len(self._labels) == len(schema["properties"])
 
         self._asking = constraint
         if ask_every_key(schema):
@@ -103,7 +105,7 @@ class Extractor:
 
     def _answer_with(self, record: Value, document: Document, done: Done) -> Answer:
         values = dict(record.walk())
-        closed = [pointer for pointer, value in values.items() if value.is_closed]
+        closed = [pointer for pointer, value in values.items() if value.is_cut_short]
         done = replace(
             done,
             text=record.json(),

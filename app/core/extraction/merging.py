@@ -16,6 +16,8 @@ def merge(values: list[Value]) -> Value:
         return values[0]
     best = max(values, key=_merit)
     if not best.is_container:
+        if best.evidence.support != "stated":  # a part that was cut short might have stated it
+            best.is_closed = any(value.is_closed for value in values)
         return best
     alike = [value for value in values if type(value.content) is type(best.content)]
     content: object

@@ -48,6 +48,12 @@ class Value:
     def is_left_out(self) -> bool:
         return self.content is None and self.evidence.is_optional
 
+    @property
+    def is_cut_short(self) -> bool:
+        """An object is, too, if closing left a key out of it."""
+        members = self.content.values() if isinstance(self.content, dict) else ()
+        return self.is_closed or any(each.is_closed and each.is_left_out for each in members)
+
     def children(self) -> list[tuple[str | int, Value]]:
         if isinstance(self.content, dict):
             return [(key, each) for key, each in self.content.items() if not each.is_left_out]

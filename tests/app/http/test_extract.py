@@ -53,6 +53,14 @@ def test_a_new_document_costs_no_compilation_and_cannot_forge_a_turn(server):
     assert compilations() == before
 
 
+def test_a_record_that_the_budget_cut_short_says_so(server):
+    body = {"schema": {"properties": {"name": STRING, "year": {"type": "integer"}}}, "text": ADA}
+    body["schema"]["type"] = "object"
+    assert error_of(server.post("/extract", json=body | {"max_tokens": 11}))["text"]
+    reply = extracted(server, **body, max_tokens=11, on_length="close")
+    assert (reply["finish_reason"], bool(reply["closed"])) == ("length", True)
+
+
 def test_a_stream_gives_the_settled_record(server):
     text = server.post("/extract", json={"schema": PERSON, "text": ADA, "stream": True}).text
     names = [line.removeprefix("event: ") for line in text.splitlines() if line[:6] == "event:"]

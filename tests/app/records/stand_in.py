@@ -66,6 +66,9 @@ class StandIn(ThreadingHTTPServer):
         self.check = lambda: (200, "{}", {})
         self.answer = echo
 
+    def handle_error(self, request, client_address):
+        """A job that stops leaves requests half sent, and its own output is what is tested."""
+
 
 @contextmanager
 def running_stand_in():

@@ -42,7 +42,7 @@ $(LINKS):
 
 .venv/installed: pyproject.toml constraints.txt | $(LINKS)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable .
 	touch $@
 
 .venv/dev: .venv/installed

@@ -263,6 +263,8 @@ def cases(seed):
     for route, (model, base) in ROUTES.items():
         schema = model.model_json_schema() | {"required": []}
         for growth in _Grower(schema.get("$defs", {}), rng).growths(schema):
+            if route == "/extract" and growth.label.startswith("text:") and not growth.must_fail:
+                continue  # it would be read to its end, which takes hours
             found.append(Case(route, growth.label, partial(_body, base, growth), growth.must_fail))
     rng.shuffle(found)
     return found

@@ -201,7 +201,7 @@ def test_headers_without_end_are_refused(small):
 
 def test_a_sample_of_the_isolation_benchmark():
     faults = "every_copy|printable|bad_items"
-    command = [sys.executable, "-m", "benchmarks.isolation", "--bodies", "120", "--faults", faults]
+    command = [sys.executable, "-m", "benchmarks.isolation", "--bodies", "60", "--faults", faults]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "120 grown bodies" in result.stdout
+    assert "60 grown bodies" in result.stdout

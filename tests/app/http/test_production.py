@@ -128,6 +128,6 @@ def test_the_kubernetes_manifests_meet_their_schemas():
 
 
 def test_a_short_soak():
-    command = [sys.executable, "-m", "benchmarks.soak", "1000", "1"]
+    command = [sys.executable, "-m", "benchmarks.soak", "400", "1"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr

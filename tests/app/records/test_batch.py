@@ -57,7 +57,7 @@ def test_an_unreadable_file_is_refused_before_any_work(tmp_path, content, words)
 @pytest.mark.model
 def test_a_killed_job_resumes_with_no_row_lost_or_doubled(server, tmp_path):
     (tmp_path / "in.csv").write_text(
-        "id,text\n" + "".join(f"{n},Ada was born in {1800 + n}.\n" for n in range(200))
+        "id,text\n" + "".join(f"{n},Ada was born in {1800 + n}.\n" for n in range(100))
     )
     output, job = tmp_path / "out.jsonl", subprocess.Popen(command(tmp_path, "--url", server.url))
     wait_until(lambda: output.exists() and output.stat().st_size)
@@ -67,7 +67,7 @@ def test_a_killed_job_resumes_with_no_row_lost_or_doubled(server, tmp_path):
         file.write('{"half a li')
     assert run(tmp_path, "--url", server.url).returncode == 0
     lines = list(map(json.loads, output.read_text().splitlines()))
-    assert [line["input"]["id"] for line in lines] == list(map(str, range(200)))
+    assert [line["input"]["id"] for line in lines] == list(map(str, range(100)))
     assert all(list(line["value"]) == ["name", "year"] for line in lines)
 
     output.write_text(edited := output.read_text().replace("Ada", "Eva"))

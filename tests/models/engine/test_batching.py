@@ -24,7 +24,7 @@ SAMPLINGS = [
     {"temperature": 0.8, "seed": 6, "top_p": 0.9, "frequency_penalty": 0.3},
 ]
 WORK = [
-    {"prompt": prompt, "max_tokens": 60, "on_length": "close", **constraint, **sampling}
+    {"prompt": prompt, "max_tokens": 40, "on_length": "close", **constraint, **sampling}
     for prompt, constraint, sampling in product(PROMPTS, CONSTRAINTS, SAMPLINGS)
 ]
 

@@ -9,6 +9,7 @@ import torch
 
 from castwell.models.errors import StartError
 from castwell.models.loading.checkpoint import quantize
+from castwell.models.runners.cpu import features
 from castwell.models.runners.cpu.features import HAS_BFLOAT16, HAS_INT8
 from castwell.models.runners.cpu.runner import CpuRunner
 from tests.models.runners.support import FAMILIES, runner_for, worst_error
@@ -47,7 +48,7 @@ def test_int8_stays_close_to_the_full_precision_model():
     assert 1e-3 < worst_error(tiny_model("qwen2"), runner) < 0.4
 
 
-@pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs x86")
+@pytest.mark.skipif(features.LANES == 8, reason="without AVX-512, the other tests do this")
 def test_the_kernels_also_work_with_only_avx2():
     environment = os.environ | {
         "NUMBA_CPU_NAME": "haswell",

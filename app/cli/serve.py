@@ -13,6 +13,7 @@ from castwell.models.protocol import Dtype, OnLength, Quantization, WorkerSettin
 
 _DEFAULTS = Settings()
 _WORKER = _DEFAULTS.worker
+_LOCAL_TIMEOUT_SECONDS = 24 * 3600
 
 
 @click.command()
@@ -168,6 +169,8 @@ def local_settings(model: str | None, max_model_len: int | None) -> Settings:
         del options[name]
     if model:
         options["model"] = model
+    # No other caller needs protecting, and long documents wait their turn on a slow machine.
+    options["request_timeout"] = max(options["request_timeout"], _LOCAL_TIMEOUT_SECONDS)
     if max_model_len:
         options["max_model_len"] = max_model_len
     return _settings(options)

@@ -7,7 +7,9 @@ from castwell.app.core.extraction.values import Value
 from castwell.models.protocol import Support
 
 _RANKS: dict[Support, int] = {"unsupported": 0, "absent": 1, "inferred": 2, "free": 2, "stated": 3}
+# Most parts lack a given value, and in some of those a small model quotes something else.
 _MIN_STRENGTH = 0.2
+_MIN_ITEM_STRENGTH = 0.1
 
 
 def merge(values: list[Value]) -> Value:
@@ -33,14 +35,17 @@ def merge(values: list[Value]) -> Value:
 
 
 def _merit(value: Value) -> tuple[int, float]:
-    if _is_stray(value) and value.evidence.is_nullable:
+    if _is_stray(value, _MIN_STRENGTH) and value.evidence.is_nullable:
         return _RANKS["unsupported"], strength(value)
     return _RANKS[value.evidence.support], strength(value)
 
 
-def _is_stray(value: Value) -> bool:
-    """Most parts lack a given value, and in some of those a small model quotes something else."""
-    return value.evidence.is_quote and strength(value) < _MIN_STRENGTH
+def _is_stray(value: Value, min_strength: float) -> bool:
+    return value.evidence.is_quote and strength(value) < min_strength
+
+
+def _has_sound_item(items: Value) -> bool:
+    return not all(_is_stray(item, _MIN_ITEM_STRENGTH) for item in items.content)
 
 
 def _is_same_branch(first: Value, second: Value) -> bool:
@@ -68,7 +73,7 @@ def _join_items(lists: list[Value]) -> list[Value]:
     items: list[Value] = []
     seen: set[str] = set()
     supported = [each for each in lists if each.evidence.support != "unsupported"] or lists[:1]
-    sound = [each for each in supported if not all(map(_is_stray, each.content))]
+    sound = list(filter(_has_sound_item, supported))
     for value in sound or [max(supported, key=lambda each: len(each.content))]:
         identities = list(map(_identity, value.content))
         pairs = zip(value.content, identities, strict=True)

@@ -69,6 +69,12 @@ def test_parts_merge_by_confidence_and_lists_lose_only_other_parts_duplicates():
     assert merge(parts).plain() == {"a": "sure", "b": "only", "c": ["x", "y", "y", "z"]}
 
 
+def test_a_stray_quote_from_one_part_does_not_outweigh_the_others():
+    stray = found("junk", confidence=0.05, is_quote=True, is_nullable=True)
+    assert merge([stray, found(None)]).plain() is None
+    assert merge([Value([stray], stray.evidence), found(["x"])]).plain() == ["x"]
+
+
 def test_a_joined_list_keeps_to_its_size_and_says_so():
     parts = [found(["x"], confidence=0.2, max_items=2), found(["y", "z"], max_items=2)]
     merged = merge(parts)

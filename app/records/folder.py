@@ -32,7 +32,7 @@ class Folder:
         files = [file for file in _files_in(path) if not _is_own(file, output, schema)]
         if not files:
             raise click.ClickException(f"{path} has no files")
-        self._rows = [_row_for(file, base) for file in sorted(files, key=_natural_order)]
+        self._rows = [_row_for(file, base) for file in sorted(files)]
         self.row_count = len(self._rows)
 
     def __iter__(self) -> Iterator[Row]:
@@ -59,12 +59,6 @@ def _is_own(file: Path, output: Path, schema: Path) -> bool:
     if ".castwell" in file.suffixes or file.with_name(f"{file.name}.castwell").exists():
         return True
     return file.resolve() in (output.resolve(), schema.resolve())
-
-
-def _natural_order(file: Path) -> list[str]:
-    """scan9.pdf comes before scan10.pdf."""
-    padded = re.sub(r"\d+", lambda number: number[0].zfill(20), str(file).casefold())
-    return [padded, str(file)]
 
 
 def _row_for(file: Path, base: Path) -> Row:

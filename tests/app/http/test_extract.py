@@ -113,8 +113,8 @@ def test_a_folder_becomes_a_table_and_a_long_document_is_read_in_parts(tmp_path,
     (folder / "1.pdf").write_bytes(pdf(filler, filler, f"{filler}\n\nOrder code: ZX-4417."))
     (folder / "2.docx").write_bytes(word("Order code: AB-1200."))
     (folder / "3.pdf").write_bytes(pdf("x", password="x"))
-    (folder / "10.pdf").write_bytes(pdf("Order code: CD-3400.", SCAN))
-    (folder / "11.txt").write_text("It rained.")
+    (folder / "4.pdf").write_bytes(pdf("Order code: CD-3400.", SCAN))
+    (folder / "5.txt").write_text("It rained.")
     schema = record(order=record(code=STRING | {"pattern": r"^[A-Z]{2}-\d{4}$"}))
     (tmp_path / "schema.json").write_text(json.dumps(schema))
     options = ["--schema", "schema.json", "--output", "out.csv", "--max-model-len", "512"]
@@ -127,8 +127,8 @@ def test_a_folder_becomes_a_table_and_a_long_document_is_read_in_parts(tmp_path,
         ("1.pdf", "ZX-4417", "ok"),
         ("2.docx", "AB-1200", "ok"),
         ("3.pdf", "", "failed"),
-        ("10.pdf", "CD-3400", "partial"),
-        ("11.txt", "AA-0000", "unsupported"),
+        ("4.pdf", "CD-3400", "partial"),
+        ("5.txt", "AA-0000", "unsupported"),
     ]
     assert json.loads(rows[0]["sources"])["/order/code"]["page"] == 3
     assert "encrypted" in rows[2]["note"]

@@ -113,6 +113,10 @@ class Planner:
             self.steered_from = min(self.steered_from, len(self._output.text))
         return self.plan is not None
 
+    def forget_undone_steering(self) -> None:
+        if self.steered_from is not None and self.steered_from > len(self._output.text):
+            self.steered_from = None
+
     def closed_pointers(self) -> list[str]:
         """Return the JSON values that closing cut short or filled in."""
         if self.steered_from is None:

@@ -191,4 +191,4 @@ class _Token:
         return False
 
     def not_a_number_part(self) -> bool:
-        return False
+        return self.text() == "o"  # which is zero only in speech

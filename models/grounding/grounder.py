@@ -108,9 +108,10 @@ class Grounder:
         unsigned = written.removeprefix(b"-")
         pairs = self._favourites_at(before).items()
         rests = {text[len(unsigned) :]: each for text, each in pairs if text.startswith(unsigned)}
-        tokens = None if cursor.allows_many_tokens else self._output.vocabulary.openers
+        reads_all = bool(written) or cursor.allows_many_tokens
+        tokens = None if reads_all else self._output.vocabulary.openers
         logits = self._sampler.adjusted(logits_of, tokens, self._output.tokens)
-        return MoveFinder(self._output, rests, written if is_number else b"").find(logits)
+        return MoveFinder(self._output, rests, written, is_number).find(logits)
 
     def _favourites_at(self, before: QuotingCursor) -> Favourites:
         field = before.field

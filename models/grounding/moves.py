@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from castwell.grammars.decoding.output import Output
-from castwell.grammars.forms.schema.parser import BEFORE_VALUE
 from castwell.grammars.grounding.cursor import NUMBER_STARTS, QuotingCursor
 from castwell.grammars.grounding.stretches import fold_case
 from castwell.models.arrays import Logits
@@ -47,13 +46,14 @@ class Moves(NamedTuple):
 class MoveFinder:
     """For one position, at or within a value. `rests` is what is left of each favourite."""
 
-    def __init__(self, output: Output, rests: Favourites, number: bytes) -> None:
+    def __init__(self, output: Output, rests: Favourites, written: bytes, is_number: bool) -> None:
+        """`written` is the value so far. With `is_number`, it must be one of the document's."""
         self._output = output
         self._cursor = QuotingCursor.inside(output.cursor)
         self._quote = self._cursor.quote
         self._rests = rests
-        self._number = number  # so far, if one that the document must have is open
-        self._is_before = self._cursor.phase is BEFORE_VALUE
+        self._number = written if is_number else b""
+        self._is_before = not written
 
     def find(self, logits: Logits) -> Moves:
         """`logits` are those of the whole vocabulary."""

@@ -96,6 +96,10 @@ def test_a_free_field_frees_no_other_that_shares_its_definition():
     assert not accepts(schema, "Ada", {"a": "Ada", "b": "Eva"})
 
 
+def test_a_letter_is_no_number():
+    assert not Mentions("Bob O'Neil", None, set()).of_number("0")
+
+
 @pytest.mark.parametrize(
     ("finder", "value", "spelling"),
     [

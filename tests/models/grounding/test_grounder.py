@@ -30,7 +30,7 @@ DOCUMENT = (
 class Extracted:
     value: object
     support: dict
-    text: str
+    confidence: dict
 
 
 @pytest.fixture
@@ -55,8 +55,10 @@ def extract(compile_constraint, vocabulary):
                 grounder.review()
         text = guide.output.converted().decode()
         assert compiled.form.fault(text) is None
-        support = {each.pointer: each.support for each in grounder.evidence()}
-        return Extracted(json.loads(text), support, text)
+        evidence = grounder.evidence()
+        support = {each.pointer: each.support for each in evidence}
+        confidence = {each.pointer: each.confidence for each in evidence}
+        return Extracted(json.loads(text), support, confidence)
 
     return run
 
@@ -93,6 +95,7 @@ def nullable(schema):
         ({"type": "number"}, "1.234,50", 1234.5),
         ({"type": "number"}, "1234.5", 1234.5),
         (STRING | {"format": "date"}, '"14 March 2024"', "2024-03-14"),
+        (STRING | {"format": "date"}, '"2024-03-14"', "2024-03-14"),
         ({"enum": ["paid", "open"]}, '"Paid"', "paid"),
     ],
 )
@@ -102,6 +105,7 @@ def test_what_the_document_states_comes_in_its_own_or_in_json_spelling(
     extracted = extract(record(a=nullable(schema)), wanting(wanted))
     assert extracted.value == {"a": value}
     assert extracted.support["/a"] == "stated"
+    assert extracted.confidence["/a"] > 0.9
 
 
 INVENTED = [

@@ -18,6 +18,7 @@ FUEL_PER_TOKEN = 5_000
 
 _FIRST_SEARCH_FUEL = 60_000
 _ENDINGS_TRIED = 32
+_PLENTY_OF_TOKENS = 64
 
 
 class Plan(NamedTuple):
@@ -113,9 +114,13 @@ class Planner:
             self.steered_from = min(self.steered_from, len(self._output.text))
         return self.plan is not None
 
-    def forget_undone_steering(self) -> None:
-        if self.steered_from is not None and self.steered_from > len(self._output.text):
-            self.steered_from = None
+    def follow_rewrite(self) -> None:
+        """Steering that was taken back still counts, unless that has freed plenty of the budget."""
+        length = len(self._output.text)
+        if self.steered_from is None or self.steered_from <= length:
+            return
+        spare_tokens = self._tokens_left - len(self._output.cursor.ending() or b"")
+        self.steered_from = None if spare_tokens > _PLENTY_OF_TOKENS else length
 
     def closed_pointers(self) -> list[str]:
         """Return the JSON values that closing cut short or filled in."""

@@ -191,7 +191,7 @@ class Guide:
         while len(self.output.tokens) > token_count:
             self.output.pop()
         self.masks.reset()
-        self.planner.forget_undone_steering()
+        self.planner.follow_rewrite()
         for token in tokens:
             cursor = self.output.cursor
             self._take(token, cursor.advance(self.output.next_bytes(token)) or cursor, plan)

@@ -46,8 +46,13 @@ class Task(ABC):
         self._model = model
         self._fields = {"schema": schema, "on_length": "close", "extra_keys": False, **fields}
 
+    async def result_of(self, row: Row, connection: Connection) -> Result:
+        if row.fault:
+            return self._without_record(row, "bad", row.fault)
+        return await self._answer(row, connection)
+
     @abstractmethod
-    async def result_of(self, row: Row, connection: Connection) -> Result: ...
+    async def _answer(self, row: Row, connection: Connection) -> Result: ...
 
     def close(self) -> None:  # noqa: B027 (only some hold anything)
         pass
@@ -98,9 +103,7 @@ class BatchTask(Task):
         self.shape = Shape(schema, ["confidence"] if "confidence" in fields else [], dots_csv=False)
         self.options = [prompt, self._fields, *filter(None, [system])]
 
-    async def result_of(self, row: Row, connection: Connection) -> Result:
-        if row.fault:
-            return self._without_record(row, "bad", row.fault)
+    async def _answer(self, row: Row, connection: Connection) -> Result:
         if not self._system:
             return await self._ask(row, connection, "json", {"prompt": row.prompt})
         messages = [
@@ -132,9 +135,7 @@ class ExtractTask(Task):
     def close(self) -> None:
         self._documents.close()
 
-    async def result_of(self, row: Row, connection: Connection) -> Result:
-        if row.fault:
-            return self._without_record(row, "bad", row.fault)
+    async def _answer(self, row: Row, connection: Connection) -> Result:
         async with self._slots:
             try:
                 document = await self._read(row.file) if row.file else Document(row.prompt)

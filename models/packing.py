@@ -25,13 +25,15 @@ def _decoders(kind: type[Request]) -> dict[str, msgspec.json.Decoder[Any]]:
 class Packer:
     """For one group and one worker process. A shared value must not change once it is packed."""
 
-    def __init__(self, group: str, tenant: int) -> None:
+    def __init__(self, group: str, tenant: int, adapter: int) -> None:
         self._group = group
         self._tenant = tenant
+        self._adapter = adapter
         self._sent: dict[_Key, object] = {}  # keeping the values keeps their ids apart
 
     def pack(self, request_id: str, request: Request) -> Submit:
-        submit = Submit(request_id, self._group, self._tenant, type(request).__name__, {}, {})
+        kind = type(request).__name__
+        submit = Submit(request_id, self._group, self._tenant, self._adapter, kind, {}, {})
         newly_sent = {}
         for name, value in msgspec.structs.asdict(request).items():
             if name in _SHARED_FIELDS:

@@ -56,6 +56,8 @@ class WorkerSettings(msgspec.Struct, frozen=True):
     drafts: bool = True
     threads: int | None = None
     workers: int = 1  # that share the machine's cores
+    lora: dict[str, str] = {}  # adapters' folders, by name; the first has the number 1
+    merged_lora: str | None = None  # the folder of one that becomes part of the model
 
 
 class Sampling(msgspec.Struct, frozen=True):
@@ -107,6 +109,7 @@ class Grounding(msgspec.Struct, frozen=True):
     """Holds the values of a JSON text to the prompt's document."""
 
     descriptions: dict[str, str]  # of fields, by key
+    is_taught: bool = False  # examples or tuning have shown the model its task
 
 
 class Generate(msgspec.Struct, frozen=True):
@@ -162,6 +165,7 @@ class Submit(msgspec.Struct, tag=True):
     id: str
     group: str
     tenant: int  # requests of different tenants share nothing that is cached or learned
+    adapter: int  # its number, or 0; different adapters share no prefixes and no drafts
     kind: str
     values: dict[str, bytes]  # by field
     shared: dict[str, int]  # by field, the number of a value that is sent only the first time

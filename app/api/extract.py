@@ -10,6 +10,7 @@ from urllib.parse import unquote_to_bytes
 from pydantic import Field, model_validator
 
 from castwell.app.api.constraints import ConstraintField, Schema
+from castwell.app.api.examples import ExampleFields
 from castwell.app.api.fields import GenerationFields
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.requests import Extract, Request
@@ -19,7 +20,7 @@ from castwell.app.documents.document import MAX_CHARACTERS
 _DATA_URL = re.compile(r"data:(?P<media_type>[^,]{0,256}?)(?P<base64>;base64)?,", re.IGNORECASE)
 
 
-class ExtractRequest(GenerationFields):
+class ExtractRequest(ExampleFields, GenerationFields):
     json_schema: Schema = Field(alias="schema")
     instruction: str | None = Field(None, description="Instead of the schema's `description`.")
     text: str | None = Field(
@@ -44,7 +45,8 @@ class ExtractRequest(GenerationFields):
         method = Extract(self.text or "", instruction=self.instruction)
         if self.file is not None:
             method = Extract(*_decode_file(self.file), self.instruction)
-        return replace(self.common_request([self.chat_prompt([])], field, settings), method=method)
+        request = self.common_request([self.chat_prompt([])], field, settings)
+        return self.with_examples(replace(request, method=method))
 
 
 def _decode_file(url: str) -> tuple[bytes, str]:

@@ -51,6 +51,7 @@ class KeyPolicy(Body):
 
 
 class GenerationFields(KeyPolicy):
+    model: str | None = Field(None, description="The served model's name, or an adapter's.")
     max_tokens: int | None = Field(
         None, ge=1, le=MAX_INTEGER, description="By default, the rest of the context."
     )
@@ -128,6 +129,7 @@ class GenerationFields(KeyPolicy):
         converts = _or_default(self.convert_values, settings.convert_values)
         return Request(
             prompts=prompts,
+            adapter=settings.adapter_number(self.model),
             constraint=constraint,
             constraint_param=field.param if field else None,
             describe_schema=_or_default(self.describe_schema, settings.describe_schema),

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from castwell.app.api import limits
 from castwell.app.api.constraints import Choices, ConstraintField, Schema, only_one
+from castwell.app.api.examples import ExampleFields
 from castwell.app.api.fields import GenerationFields, KeyPolicy, ScoringFields
 from castwell.app.api.messages import Messages
 from castwell.app.core.requests import Request
@@ -44,14 +45,14 @@ class PromptFields(GenerationFields):
         return self.common_request([prompt], field, settings)
 
 
-class JsonFields(PromptFields):
+class JsonFields(ExampleFields, PromptFields):
     confidence: bool = Field(
         False, description="Give the probability of each value, among what was allowed."
     )
 
     def request_under(self, field: ConstraintField, settings: Settings) -> Request:
         report = Report(stream=bool(self.stream), confidence=self.confidence)
-        return replace(super().request_under(field, settings), report=report)
+        return self.with_examples(replace(super().request_under(field, settings), report=report))
 
 
 class GenerateBody(PromptFields):

@@ -13,6 +13,8 @@ Document = str | bytes | PathLike[str]  # a text, a file's content, or its path
 class CommonOptions(TypedDict, total=False):
     """The native API's fields; see docs/api.md. `temperature` is 0 unless it is given."""
 
+    model: str  # an adapter's name
+    examples: Sequence[Mapping[str, Any]]  # each has a `text` and its `value`; for JSON only
     max_tokens: int
     temperature: float | None
     top_p: float

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from castwell.app.core.learning.tuning import Tuning
 from castwell.app.core.scoring import Priors
 from castwell.app.documents.pool import DocumentPool
 from castwell.models.chat.format import ChatFormat
@@ -12,3 +13,4 @@ class Model(NamedTuple):
     max_model_len: int
     priors: Priors
     documents: DocumentPool
+    tuning: Tuning | None = None  # that of the request's adapter

@@ -1,5 +1,6 @@
 """Turns a request into the prompts that the model reads and a way to write each answer."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from castwell.app.core.choices import ChoiceScorer, choices_to_score
 from castwell.app.core.decisions import decide
 from castwell.app.core.events import Events
 from castwell.app.core.extraction.extractor import Extractor
+from castwell.app.core.extraction.taught import as_extraction, fitting_tuning
+from castwell.app.core.learning.tuning import Tuning
 from castwell.app.core.model import Model
 from castwell.app.core.outline import outline
 from castwell.app.core.requests import CallTools, Decide, Extract, Request, Validate
@@ -35,15 +38,21 @@ class Prepared(NamedTuple):
 
 def prepare(request: Request, model: Model) -> Prepared:
     method = request.method
-    if isinstance(method, Extract) and request.constraint:
-        extractor = Extractor(method, request.constraint, model)
-        prompts = [_extraction_prompt(each, request, extractor, model) for each in request.prompts]
-        return Prepared(request, prompts, extractor.answer, extractor.useful_places)
+    tuning = fitting_tuning(request, model)
+    if isinstance(method, Extract):
+        return _prepare_extraction(request, method, model, tuning)
+    taught = as_extraction(request, tuning)
+    if taught:
+        prepared_extraction = _prepare_extraction(*taught, model, tuning)
+        if isinstance(method, Validate):
+            write = partial(answer_validated, method, prepared_extraction.write)
+            return prepared_extraction._replace(write=write)
+        return prepared_extraction
 
     prompts = [_complete_prompt(prompt, request, model) for prompt in request.prompts]
     prepared = partial(Prepared, request, prompts)
     if isinstance(method, Validate):
-        return prepared(partial(answer_validated, method))
+        return prepared(partial(answer_validated, method, AnswerWriter.answer))
     if isinstance(method, Decide):
         return prepared(partial(decide, method, model.priors), USEFUL_PLACES)
     if isinstance(method, CallTools) and method.tools and method.choice != "none":
@@ -69,14 +78,21 @@ def _complete_prompt(prompt: Prompt, request: Request, model: Model) -> Prompt:
     return prompt
 
 
-def _extraction_prompt(
-    prompt: Prompt, request: Request, extractor: Extractor, model: Model
-) -> Prompt:
+def _prepare_extraction(
+    request: Request, method: Extract, model: Model, tuning: Tuning | None
+) -> Prepared:
+    (prompt,) = request.prompts
     if not isinstance(prompt, ChatPrompt):
-        return prompt
-    if request.describe_schema:  # the outline has the instruction
-        return _show_schema(prompt, extractor.shown_schema, model.max_model_len)
-    return prompt.with_instruction(extractor.instruction or _ROLE)
+        raise TypeError("an extraction needs a chat")
+    extractor = Extractor(method, request, model, tuning)
+    if tuning:
+        prompt = prompt.with_instruction(method.instruction or tuning.instruction)
+        request = dataclasses.replace(request, max_reasoning_tokens=0)
+    elif request.describe_schema:  # the outline has the instruction
+        prompt = _show_schema(prompt, extractor.shown_schema, model.max_model_len)
+    else:
+        prompt = prompt.with_instruction(extractor.instruction or _ROLE)
+    return Prepared(request, [prompt], extractor.answer, extractor.useful_places)
 
 
 def _show_schema(prompt: ChatPrompt, source: str, max_model_len: int) -> ChatPrompt:

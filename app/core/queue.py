@@ -31,6 +31,7 @@ class Group:
     queue: RequestQueue
     caller: Caller
     places: int  # how many requests it may have underway at once
+    adapter: int = 0
     deadline: asyncio.TimerHandle | None = None
     unread: set[_Ticket] = field(default_factory=set)
     closed_by: Failed | None = None
@@ -107,7 +108,7 @@ class RequestQueue:
         pages = sum(worker.load.cache_pages_in_use for worker in self._workers)
         return Load(running, waiting, pages)
 
-    def admit(self, caller: Caller, needed: int = 1, wanted: int = 1) -> Group:
+    def admit(self, caller: Caller, needed: int = 1, wanted: int = 1, adapter: int = 0) -> Group:
         """Take the `needed` places or refuse now. Take up to `wanted` while half are free."""
         capacity = self._places.capacity
         if needed > capacity:
@@ -122,7 +123,7 @@ class RequestQueue:
             raise self.overloaded(f"the queue is full: {room}")
 
         spare = self._places.available(caller.tenant, reserve=0.5)
-        group = Group(self, caller, places=max(needed, min(wanted, spare)))
+        group = Group(self, caller, places=max(needed, min(wanted, spare)), adapter=adapter)
         self._places.take(caller.tenant, group.places)
         self._groups.add(group)
         self.set_deadline(group, since=caller.arrived)
@@ -187,7 +188,7 @@ class RequestQueue:
             return
         ticket.attempts += 1
         try:
-            ticket.worker.submit(caller.id, caller.tenant, ticket.id, ticket.request)
+            ticket.worker.submit(caller, ticket.group.adapter, ticket.id, ticket.request)
         except Exception as error:  # whatever cannot be sent fails alone
             self._deliver(Failed.of(ticket.id, error))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from castwell.app.core.learning.examples import Examples
 from castwell.grammars.constraint import Constraint
 from castwell.models.chat.prompt import ChatPrompt, Prompt
 from castwell.models.protocol import Budget, Grounding, Report, Sampling, Values
@@ -76,6 +77,7 @@ class Request:
 
     prompts: list[Prompt]
     samples: int = 1
+    adapter: int = 0  # its number; 0 for the base model
     constraint: Constraint | None = None
     constraint_param: str | None = None  # the field that an error in the constraint names
     describe_schema: bool = False
@@ -87,6 +89,7 @@ class Request:
     stop: tuple[str, ...] = ()
     values: Values = field(default_factory=Values)
     grounding: Grounding | None = None
+    examples: Examples | None = None  # of which the nearest are shown
     report: Report = field(default_factory=Report)
     method: CallTools | Decide | Extract | Validate | None = None  # None just writes the text
 

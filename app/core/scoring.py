@@ -40,7 +40,7 @@ class Priors:
 
     async def get(self, scorer: Scorer, blank: Context, texts: list[str]) -> list[float]:
         tenant = scorer.group.caller.tenant
-        digest = blake2b(msgspec.json.encode([tenant, blank, texts])).digest()
+        digest = blake2b(msgspec.json.encode([tenant, scorer.group.adapter, blank, texts])).digest()
         if digest not in self._by_digest:
             self._by_digest[digest] = (await scorer.score(blank, texts)).logprobs
         self._by_digest.move_to_end(digest)

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from castwell.app.core.events import Events
+from castwell.app.core.learning.tuning import Tuning, read_tunings
 from castwell.app.core.metrics import Metrics
 from castwell.app.core.model import Model
 from castwell.app.core.preparation import Prepared, prepare
@@ -32,10 +33,12 @@ class Service:
         self.queue = RequestQueue(settings, self.metrics)
         self._priors = Priors()
         self._documents = DocumentPool()
+        self._tunings: dict[int, Tuning] = {}  # by adapter
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[asyncio.Task[None]]:
         """Start the workers, or raise StartError. Give the task that keeps them running."""
+        self._tunings = read_tunings(self.settings.worker, self.settings.model_name)
         supervisor = asyncio.create_task(self.queue.run())
         started = asyncio.create_task(self.queue.started.wait())
         try:
@@ -58,14 +61,15 @@ class Service:
         """This work grows with the request, and may run on another thread."""
         ready = self.queue.ready
         max_model_len = ready.max_model_len if ready else _USUAL_MODEL_LEN
-        model = Model(self.chat_format, max_model_len, self._priors, self._documents)
+        tuning = self._tunings.get(request.adapter)
+        model = Model(self.chat_format, max_model_len, self._priors, self._documents, tuning)
         return prepare(request, model)
 
     def submit(self, caller: Caller, prepared: Prepared) -> Submission:
         """Take a place in the queue for each answer, or refuse. An answer runs once it is read."""
         request = prepared.request
         needed = len(prepared.prompts) * request.samples
-        group = self.queue.admit(caller, needed, wanted=prepared.useful_places)
+        group = self.queue.admit(caller, needed, prepared.useful_places, request.adapter)
         answers = [
             prepared.write(AnswerWriter(group, request, prompt, sample, self.chat_format))
             for prompt in prepared.prompts

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from castwell.app.core.errors import ServiceError
 from castwell.models.protocol import OnLength, WorkerSettings
 
 
@@ -30,6 +31,21 @@ class Settings:
     @property
     def model_name(self) -> str:
         return self.served_model_name or self.worker.model
+
+    @property
+    def model_names(self) -> list[str]:
+        """The base model's, and then each adapter's. The index is the adapter's number."""
+        return [self.model_name, *self.worker.lora]
+
+    def adapter_number(self, model: str | None) -> int:
+        """Look up a request's `model`."""
+        if model is None:
+            return 0
+        if model not in self.model_names:
+            served = ", ".join(f"`{name}`" for name in self.model_names)
+            message = f"the model `{model}` is not served here; this server has {served}"
+            raise ServiceError("model_not_found", message, "model")
+        return self.model_names.index(model)
 
     @property
     def tenants(self) -> int:

@@ -1,6 +1,7 @@
 """Samples an answer again while a validator of the operator's refuses it."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
 
 import msgspec
@@ -14,7 +15,9 @@ _ATTEMPTS = 4
 _MIN_RETRY_TEMPERATURE = 0.8
 
 
-async def answer_validated(validate: Validate, writer: AnswerWriter) -> Events:
+async def answer_validated(
+    validate: Validate, write: Callable[[AnswerWriter], Events], writer: AnswerWriter
+) -> Events:
     """A stream gets nothing until an attempt has passed, since text is never retracted."""
     sampling = writer.request.sampling
     temperature = max(sampling.temperature or 0, _MIN_RETRY_TEMPERATURE)
@@ -22,7 +25,7 @@ async def answer_validated(validate: Validate, writer: AnswerWriter) -> Events:
         writer.request, sampling=msgspec.structs.replace(sampling, temperature=temperature)
     )
     for attempt in range(1, _ATTEMPTS + 1):
-        events = [event async for event in writer.answer()]
+        events = [event async for event in write(writer)]
         (answer,) = (event for event in events if isinstance(event, Answer))
         fault = await asyncio.to_thread(validate.find_fault, answer.done.text)
         if fault is None:

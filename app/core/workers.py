@@ -9,6 +9,7 @@ from typing import NoReturn
 import msgspec
 
 from castwell.app.core.metrics import Metrics
+from castwell.app.core.requests import Caller
 from castwell.grammars.processes import spawn
 from castwell.models.errors import StartError
 from castwell.models.packing import Packer
@@ -64,9 +65,10 @@ class Worker:
         patience = max(self._hang_seconds / 10, _MIN_STALL_SECONDS)
         return self.ready is not None and time.monotonic() - self._heard_at < patience
 
-    def submit(self, group: str, tenant: int, request_id: str, request: Request) -> None:
+    def submit(self, caller: Caller, adapter: int, request_id: str, request: Request) -> None:
+        group = caller.id
         if group not in self._packers:
-            self._packers[group] = Packer(group, tenant)
+            self._packers[group] = Packer(group, caller.tenant, adapter)
         self._write(self._packers[group].pack(request_id, request))
         self.request_ids.add(request_id)
 

@@ -15,7 +15,7 @@ from castwell.app.core.events import Answer, Events, ReasoningDelta
 from castwell.app.core.queue import Group
 from castwell.app.core.requests import Request
 from castwell.grammars.constraint import Constraint
-from castwell.models.chat.format import REASONING_END, ChatFormat
+from castwell.models.chat.format import REASONING_END, ChatFormat, closed_thought
 from castwell.models.chat.prompt import ChatPrompt, Prompt
 from castwell.models.protocol import (
     Budget,
@@ -97,15 +97,15 @@ class AnswerWriter:
                 yield ReasoningDelta(delta.text)
             self._reasoning = self.latest.text
             self._reasoning_tokens = self.latest.usage.completion_tokens
-        self.prefill = _closed_thought(self.prefill)
-        self.empty_thought = _closed_thought(found.opening)
+        self.prefill = closed_thought(self.prefill)
+        self.empty_thought = closed_thought(found.opening)
 
     async def skipped_reasoning(self, prompt: ChatPrompt) -> str:
         """Return the prefill with which the model has thought nothing after a prompt."""
         if not self.chat_format.may_reason:
             return ""
         found = await self.group.ask(FindReasoning(prompt), ReasoningFound)
-        return "" if found.opening is None else _closed_thought(found.opening)
+        return "" if found.opening is None else closed_thought(found.opening)
 
     def _reasoning_budget(self, min_answer_tokens: int) -> int:
         asked = self.request.max_reasoning_tokens
@@ -211,7 +211,3 @@ class AnswerWriter:
         if self._usage is None:
             self._usage = replace(usage, completion_tokens=0)
         self._usage.completion_tokens += written
-
-
-def _closed_thought(thought: str) -> str:
-    return f"{thought.rstrip()}\n{REASONING_END}\n\n"

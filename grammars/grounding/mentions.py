@@ -84,15 +84,15 @@ class Mentions:
             if number == number.to_integral_value():
                 spellings.add(f"{number:.1f}")
             for place in places:
-                pairs += [(place, each) for each in {*spellings, self._text_at(place)}]
+                pairs += [(place, each) for each in {*spellings, self.text_at(place)}]
         return _grouped(pairs)
 
     def date_spellings(self, with_iso: bool) -> dict[str, list[Place]]:
         places = [place for places in self._dates.values() for place in places]
-        as_written = _grouped((place, self._text_at(place)) for place in places)
+        as_written = _grouped((place, self.text_at(place)) for place in places)
         return as_written | self._dates if with_iso else as_written
 
-    def _text_at(self, place: Place) -> str:
+    def text_at(self, place: Place) -> str:
         return " ".join(self.document[slice(*place)].split())
 
     def _amounts(self, locale: str | None) -> Iterator[tuple[Place, Decimal]]:
@@ -126,7 +126,7 @@ class Mentions:
         """Find a date, a time, a decimal, or an identifier whose marks and case may differ."""
         moment = _MOMENT.fullmatch(value)
         places = self._of_moment(*moment.groups()) if moment else self.of_number(value)
-        return places or self._of_identifier(value)
+        return places or self.of_identifier(value)
 
     def _of_moment(self, day: str | None, clock: str | None) -> list[Place]:
         days = self._dates.get(day, [])[:MAX_PLACES] if day else []
@@ -138,7 +138,11 @@ class Mentions:
         joined = [(min(first + second), max(first + second)) for first in days for second in clocks]
         return [place for place in joined if place[1] - place[0] <= 2 * _MAX_MOMENT_GAP] or days
 
-    def _of_identifier(self, value: str) -> list[Place]:
+    def of_quote(self, text: str) -> list[Place]:
+        return self.stretches.places(Stretches(text).data)
+
+    def of_identifier(self, value: str) -> list[Place]:
+        """Find a text's letters and digits, in any case and with any marks between them."""
         characters = [each for each in _SCHEME.sub("", value, count=1) if each.isalnum()]
         if not 0 < len(characters) <= _LONGEST_IDENTIFIER:
             return []

@@ -43,3 +43,7 @@ class ChatFormat(msgspec.Struct, frozen=True):
     may_reason: bool = False
     opens_reasoning: bool = False  # the model writes REASONING_START unprompted
     lacks_system_role: bool = False
+
+
+def closed_thought(thought: str) -> str:
+    return f"{thought.rstrip()}\n{REASONING_END}\n\n"

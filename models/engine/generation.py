@@ -42,6 +42,11 @@ class Generation(Sequence):
     def is_finished(self) -> bool:
         return self._stop_strings.found is not None or self.guide.is_finished
 
+    @property
+    def draft_scope(self) -> tuple[int, int]:
+        """Only generations of one scope learn from each other's drafts."""
+        return self.tenant, self.adapter
+
     def append_token(self) -> None:
         """Follow the guide, which has taken a token."""
         if len(self.tokens) == len(self.prompt.tokens):

@@ -22,9 +22,10 @@ class PreparedPrompt(NamedTuple):
 class Group:
     """What is shared is worked out once, on the tenant's thread. Any thread may close the group."""
 
-    def __init__(self, group_id: str, tenant: int) -> None:
+    def __init__(self, group_id: str, tenant: int, adapter: int = 0) -> None:
         self.id = group_id
         self.tenant = tenant
+        self.adapter = adapter
         self.unpacker = Unpacker()
         self.allowance = Allowance()
         self.is_closed = False

@@ -83,7 +83,7 @@ class Preprocessor:
                 self.ready.put(command)
             return
         if command.group not in self._groups:
-            self._groups[command.group] = Group(command.group, command.tenant)
+            self._groups[command.group] = Group(command.group, command.tenant, command.adapter)
         task = _Task(command.id, self._groups[command.group], time.monotonic())
         self._schedule(task, partial(self._begin, task, command))
 
@@ -170,8 +170,8 @@ class Preprocessor:
                 raise BudgetTooSmallError(f"{error}, and {limit}") from None
             generation = _generation(task, request, prompt, guide)
             if mentions and request.grounding:
-                descriptions = request.grounding.descriptions
-                generation.grounder = Grounder(guide, generation.sampler, mentions, descriptions)
+                sampler = generation.sampler
+                generation.grounder = Grounder(guide, sampler, mentions, request.grounding)
             generation.limit = limit
             generation.stats = stats
             self.ready.put(generation)
@@ -276,6 +276,7 @@ def _generation(task: _Task, request: Generate, prompt: PreparedPrompt, guide: G
     return Generation(
         tokens=prompt.tokenized.tokens,
         tenant=task.group.tenant,
+        adapter=task.group.adapter,
         group=task.group.id,
         cache_salt=request.prompt.cache_salt,
         id=task.id,

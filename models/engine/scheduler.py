@@ -89,8 +89,8 @@ class Scheduler[S: Sequence]:
         prefix = self.pool.find(sequence.tokens[:-1], sequence.cache_scope)
         longer = sequence.tokens[: prefix.length + _WORTH_WAITING_FOR]
         for other in prefilling:
-            may_share = other.cache_salt == sequence.cache_salt and other.computed < len(longer)
-            if may_share and other.tokens[: len(longer)] == longer:
+            may_share = other.cache_scope == sequence.cache_scope
+            if may_share and other.computed < len(longer) and other.tokens[: len(longer)] == longer:
                 return None
         return prefix
 

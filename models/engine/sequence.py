@@ -9,6 +9,7 @@ class Sequence:
     tenant: int = 0
     group: str = ""  # the same for all that one caller's call asks for
     cache_salt: str = ""
+    adapter: int = 0
     computed: int = 0  # tokens whose keys and values are in the cache
     cached_tokens: int | None = None  # of the prompt, when it was first admitted
     pages: list[int] = field(default_factory=list)
@@ -23,4 +24,4 @@ class Sequence:
     @property
     def cache_scope(self) -> str:
         """Only sequences of one scope share cached prefixes."""
-        return f"{self.tenant}:{self.cache_salt}"
+        return f"{self.tenant}:{self.adapter}:{self.cache_salt}"

@@ -122,7 +122,8 @@ class StepLoop:
         decodings = []
         outputs = 0
         rows: Counter[int] = Counter()  # by tenant
-        for generation, count in counts.items():
+        # The rows of one adapter are multiplied together.
+        for generation, count in sorted(counts.items(), key=lambda pair: pair[0].adapter):
             if generation.id not in self._generations:  # it failed while drafting
                 continue
             draft = drafts.get(generation)
@@ -190,7 +191,7 @@ class StepLoop:
         if self._drafter is None:
             return None
         prompt = generation.prompt.data
-        draft = self._drafter.draft(guide, generation.tenant, prompt, min_chance, max_tokens)
+        draft = self._drafter.draft(guide, generation.draft_scope, prompt, min_chance, max_tokens)
         return generation.grounder.trimmed(draft) if generation.grounder else draft
 
     def _reserve_pages(self, generation: Generation, draft: Draft) -> bool:
@@ -244,7 +245,9 @@ def _chunk(generation: Generation, count: int, draft: Draft | None) -> Chunk:
     start = generation.computed
     tokens = generation.tokens[start : start + count]
     if draft is None:
-        return Chunk(tokens, start, generation.pages, [])
+        return Chunk(tokens, start, generation.pages, [], generation.adapter)
     reads_all = generation.scorer is not None or generation.guide.masks.are_loose
     needs_all_logits = [reads_all or cursor.allows_many_tokens for cursor in draft.cursors]
-    return Chunk(tokens + draft.tokens, start, generation.pages, needs_all_logits)
+    return Chunk(
+        tokens + draft.tokens, start, generation.pages, needs_all_logits, generation.adapter
+    )

@@ -41,7 +41,7 @@ def verify(
         generation.append_token()
         if drafter:
             before = draft.cursors[accepted]
-            drafter.learn(guide, generation.tenant, before, draft.proposals[accepted])
+            drafter.learn(guide, generation.draft_scope, before, draft.proposals[accepted])
         if accepted == len(draft.tokens) or guide.output.tokens[-1] != draft.tokens[accepted]:
             break
         if generation.is_finished:

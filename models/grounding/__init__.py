@@ -8,5 +8,6 @@ to write something else must not be forced onto a stretch. So:
 2. `trail.py` remembers how willing the model was at each token.
 3. `review.py` takes back a value that the model did not want or that `verdicts.py` cannot find.
 
-docs/architecture.md tells how the weights and thresholds were chosen.
+`weights.py` says how far all this overrules a model that has been taught its task, and one that
+has not.
 """

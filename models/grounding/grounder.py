@@ -15,7 +15,8 @@ from castwell.models.grounding.favourites import Favourites, find_favourites
 from castwell.models.grounding.moves import Move, MoveFinder, Moves
 from castwell.models.grounding.review import Reviewer
 from castwell.models.grounding.trail import Step, Trail
-from castwell.models.protocol import Evidence
+from castwell.models.grounding.weights import TAUGHT, UNTAUGHT
+from castwell.models.protocol import Evidence, Grounding
 from castwell.models.sampling.drafter import Draft
 from castwell.models.sampling.sampler import Sampler
 
@@ -24,15 +25,16 @@ _MIN_MERIT = 1e-30
 
 class Grounder:
     def __init__(
-        self, guide: Guide, sampler: Sampler, mentions: Mentions, descriptions: dict[str, str]
+        self, guide: Guide, sampler: Sampler, mentions: Mentions, grounding: Grounding
     ) -> None:
         self._guide = guide
         self._output = guide.output
         self._sampler = sampler
         self._mentions = mentions
-        self._cues = CuesByKey(mentions, descriptions)
+        self._cues = CuesByKey(mentions, grounding.descriptions)
+        self._weights = TAUGHT if grounding.is_taught else UNTAUGHT
         self._trail = Trail(guide)
-        self._reviewer = Reviewer(guide.output, self._trail, mentions, self._cues)
+        self._reviewer = Reviewer(guide.output, self._trail, mentions, self._cues, self._weights)
         self._favourites: dict[Hashable, Favourites] = {}  # by field
         self._due: list[int] = []  # the tokens that finish the latest move
         self._offered = Step()
@@ -61,6 +63,8 @@ class Grounder:
 
     def trimmed(self, draft: Draft) -> Draft:
         """Cut a draft where it enters a value that will likely be taken back, with all after it."""
+        if not self._weights.min_inferred_confidence:
+            return draft
         start = self._trail.open_value_start()
         if start is not None and self._is_doubtful(self._trail.cursor_at(start)):
             return draft.first(0)
@@ -111,7 +115,7 @@ class Grounder:
         reads_all = bool(written) or cursor.allows_many_tokens
         tokens = None if reads_all else self._output.vocabulary.openers
         logits = self._sampler.adjusted(logits_of, tokens, self._output.tokens)
-        return MoveFinder(self._output, rests, written, is_number).find(logits)
+        return MoveFinder(self._output, rests, written, is_number, self._weights).find(logits)
 
     def _favourites_at(self, before: QuotingCursor) -> Favourites:
         field = before.field

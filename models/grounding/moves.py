@@ -4,6 +4,7 @@ Several tokens may mean one move, as `Paris` and `PARIS` do where the document h
 them. Their probabilities add up.
 """
 
+import math
 from dataclasses import dataclass
 from heapq import nlargest
 from typing import NamedTuple
@@ -16,13 +17,11 @@ from castwell.grammars.grounding.stretches import fold_case
 from castwell.models.arrays import Logits
 from castwell.models.grounding.favourites import NUMBER_END, Favourites
 from castwell.models.grounding.quotes import QUOTE, layout_weight, respell
+from castwell.models.grounding.weights import Weights
 
 _WANTED_TOKENS = 32
 _NEGLIGIBLE_LOGITS = 10  # below the best
 _ADDED_FAVOURITES = 8  # whose tokens are weighed however unlikely they are
-# A small model that has written one null goes on with nulls. So it tries a value, unless it is
-# all but sure, and the document decides.
-_NULL_WEIGHT = 0.01
 _NUMBER_ENDS = b',]}" \n'
 
 
@@ -46,12 +45,15 @@ class Moves(NamedTuple):
 class MoveFinder:
     """For one position, at or within a value. `rests` is what is left of each favourite."""
 
-    def __init__(self, output: Output, rests: Favourites, written: bytes, is_number: bool) -> None:
+    def __init__(
+        self, output: Output, rests: Favourites, written: bytes, is_number: bool, weights: Weights
+    ) -> None:
         """`written` is the value so far. With `is_number`, it must be one of the document's."""
         self._output = output
         self._cursor = QuotingCursor.inside(output.cursor)
         self._quote = self._cursor.quote
         self._rests = rests
+        self._weights = weights
         self._number = written if is_number else b""
         self._is_before = not written
 
@@ -147,10 +149,10 @@ class MoveFinder:
 
     def _weight(self, data: bytes) -> float:
         if self._is_before and data.lstrip().startswith(b"n"):
-            return _NULL_WEIGHT
+            return self._weights.null
         if self._is_before and data.strip() in (b"", QUOTE):  # it does not yet tell which value
             return 1
         weight = self._favour(self._key(data)) or 1
         if self._quote:
             weight *= layout_weight(data, self._quote, self._cursor.stretches)
-        return weight
+        return math.pow(weight, self._weights.evidence)

@@ -11,14 +11,11 @@ from castwell.grammars.grounding.cursor import QuotingCursor
 from castwell.grammars.grounding.mentions import Mentions
 from castwell.models.grounding.trail import Trail
 from castwell.models.grounding.verdicts import Verdict, judge, judge_container, lacks_every_option
+from castwell.models.grounding.weights import Weights
 from castwell.models.protocol import Evidence
 
 _NULL = b"null"
 
-_MIN_WILLINGNESS = 0.1  # for a value that may be null
-_MIN_REQUIRED_WILLINGNESS = 0.02  # for one that the schema says is there
-_MIN_QUOTE_CONFIDENCE = 0.12
-_MIN_INFERRED_CONFIDENCE = 0.8
 _FEW_MENTIONS = 4  # a text with more is a name that recurs, and no item that does
 
 
@@ -29,7 +26,10 @@ class _Judged(NamedTuple):
 
 
 class Reviewer:
-    def __init__(self, output: Output, trail: Trail, mentions: Mentions, cues: CuesByKey) -> None:
+    def __init__(
+        self, output: Output, trail: Trail, mentions: Mentions, cues: CuesByKey, weights: Weights
+    ) -> None:
+        self._weights = weights
         self._output = output
         self._trail = trail
         self._mentions = mentions
@@ -62,7 +62,8 @@ class Reviewer:
             return True
         # Confidence only falls, so there is no need to wait for the value's end.
         confidence = self._trail.confidence(start, end)
-        if confidence >= _MIN_INFERRED_CONFIDENCE or self._output.text[start] == _NULL[0]:
+        is_sure = confidence >= self._weights.min_inferred_confidence
+        if is_sure or self._output.text[start] == _NULL[0]:
             return False
         before = QuotingCursor.inside(self._trail.cursor_at(start))
         return self.can_only_infer(before) and self._give_up(start, _NULL, 1 - confidence)
@@ -76,7 +77,7 @@ class Reviewer:
     def _give_up_if_unwanted(self, start: int, end: int) -> bool:
         """The cursor holds quotes and numbers to the document, whatever the model wants."""
         willingness = self._trail.willingness(start, end)
-        if willingness >= _MIN_WILLINGNESS or start in self._given_up:
+        if willingness >= self._weights.min_willingness or start in self._given_up:
             return False
         cursor = self._trail.cursor_at(start)
         before = QuotingCursor.inside(cursor)
@@ -85,7 +86,7 @@ class Reviewer:
             return False
         if cursor.advance(_NULL):
             return self._give_up(start, _NULL, 1 - willingness)
-        if willingness >= _MIN_REQUIRED_WILLINGNESS:
+        if willingness >= self._weights.min_required_willingness:
             return False
         return self._end_list(start) or self._give_up(start, before.placeholder(first_byte), 0)
 
@@ -107,9 +108,9 @@ class Reviewer:
         is_unsupported = evidence.support == "unsupported"
         if (is_unsupported or self._is_repeated(judged)) and self._end_list(field.start):
             return True
-        is_guess = evidence.is_quote and evidence.confidence < _MIN_QUOTE_CONFIDENCE
+        is_guess = evidence.is_quote and evidence.confidence < self._weights.min_quote_confidence
         if evidence.support == "inferred":
-            is_guess = evidence.confidence < _MIN_INFERRED_CONFIDENCE
+            is_guess = evidence.confidence < self._weights.min_inferred_confidence
         if (is_guess or is_unsupported) and evidence.is_nullable:
             return self._give_up(field.start, _NULL, 1 - evidence.confidence)
         return False

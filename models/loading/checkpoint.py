@@ -7,6 +7,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from castwell.models.errors import StartError
 from castwell.models.loading import hardware
+from castwell.models.loading.adapters import merge, read_adapter
 from castwell.models.protocol import WorkerSettings
 
 _LAYER_TYPES = {"full_attention", "sliding_attention"}
@@ -32,6 +33,10 @@ def read_checkpoint(
         )
     except Exception as error:  # the hub, safetensors and each quantisation library have their own
         raise StartError(f"cannot load {subject}: {_cause(error)}") from None
+    if settings.merged_lora:
+        if quantization:
+            raise StartError(f"an adapter cannot be merged into {subject}; serve it with --lora")
+        merge(read_adapter(settings.merged_lora, model))
     if settings.quantize:
         quantize(model)
     tokenizer.chat_template = settings.chat_template or tokenizer.chat_template

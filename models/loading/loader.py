@@ -13,18 +13,20 @@ from castwell.models.chat.renderer import Renderer
 from castwell.models.errors import StartError
 from castwell.models.jit import CACHE_FAULT
 from castwell.models.loading import hardware
+from castwell.models.loading.adapters import read_adapter
 from castwell.models.loading.checkpoint import read_checkpoint
 from castwell.models.loading.profile_run import Profile, profile_run
 from castwell.models.loading.selection import Choice, choose_runner
+from castwell.models.loading.tokens import context_length, vocabulary_of
 from castwell.models.protocol import Ready, Sampling, WorkerSettings
 from castwell.models.runners.capabilities import LoadableRunner
+from castwell.models.runners.lora import Adapter
 from castwell.models.runners.protocol import MAX_DRAFT_ROWS, PAGE_TOKENS, Chunk, Runner, pages_for
 from castwell.models.sampling.device import DeviceSampler
 
 _log = logging.getLogger("castwell")
 
 _SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-_DEFAULT_CONTEXT = 2048  # if neither the model nor the operator names one
 _TIMED_PASSES = 5
 _PROBE_TEXT = (
     "The ferry leaves the north pier at nine, and the last one comes back an hour before dark."
@@ -53,25 +55,24 @@ def load(settings: WorkerSettings) -> LoadedModel:
     torch.set_num_threads(threads)
     _log.info("Loading %s on %s in %s", settings.model, device, dtype_name)
     model, tokenizer = read_checkpoint(settings, device, dtype)
-    context = _context(model.config, settings.max_model_len)
+    context = context_length(model.config, settings.max_model_len)
+    adapters = [read_adapter(folder, model) for folder in settings.lora.values()]
 
-    runner, fallback_reason = _prepare_runner(model, tokenizer, context, threads)
+    runner, fallback_reason = _prepare_runner(model, tokenizer, context, threads, adapters)
     profile = _profile(settings, runner, device, context)
     pages = _cache_pages(settings, device, runner.page_bytes(), context, profile.step_bytes)
     runner.allocate(pages)
     context = min(context, pages * PAGE_TOKENS)
 
-    generation_config = model.generation_config.to_diff_dict()
-    ends = _end_tokens(settings, generation_config, tokenizer)
     renderer = Renderer(tokenizer, context)
-    vocabulary = _vocabulary(model, tokenizer, ends, renderer)
+    vocabulary = vocabulary_of(model, tokenizer, renderer)
     pass_seconds, pass_rows = _pass_cost(runner, min(context, PAGE_TOKENS))
     return LoadedModel(
         runner=runner,
         device_sampler=profile.sampler,
         renderer=renderer,
         vocabulary=vocabulary,
-        defaults=_sampling_defaults(generation_config),
+        defaults=_sampling_defaults(model.generation_config.to_diff_dict()),
         prefill_rows=runner.limits.prefill_rows,
         attended_tokens=runner.limits.attended_tokens,
         pass_seconds=pass_seconds,
@@ -88,20 +89,9 @@ def load(settings: WorkerSettings) -> LoadedModel:
     )
 
 
-def _context(config: Any, asked: int | None) -> int:
-    config = config.get_text_config()
-    longest = int(getattr(config, "max_position_embeddings", 0) or asked or _DEFAULT_CONTEXT)
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope":
-        # Past this, its frequencies depend on the longest sequence in the batch.
-        longest = rope.get("original_max_position_embeddings", longest)
-    if asked and asked > longest:
-        message = f"--max-model-len is {asked}, but the model takes at most {longest} tokens"
-        raise StartError(message)
-    return asked or longest
-
-
-def _prepare_runner(model: Any, tokenizer: Any, context: int, threads: int) -> Choice:
+def _prepare_runner(
+    model: Any, tokenizer: Any, context: int, threads: int, adapters: list[Adapter]
+) -> Choice:
     if CACHE_FAULT:
         _log.warning(
             "Kernels are compiled at each start; set XDG_CACHE_HOME to a writable folder (%s)",
@@ -109,7 +99,7 @@ def _prepare_runner(model: Any, tokenizer: Any, context: int, threads: int) -> C
         )
     _log.info("Preparing kernels, and checking them against the stock model")
     probe_tokens = tokenizer.encode(_PROBE_TEXT)[: min(context, PAGE_TOKENS)]
-    return choose_runner(model, context, threads, probe_tokens)
+    return choose_runner(model, context, threads, probe_tokens, adapters)
 
 
 def _profile(
@@ -138,23 +128,6 @@ def _cache_pages(
     if pages < pages_for(context):
         _log.warning("The KV cache limits the context to %d tokens", tokens)
     return pages
-
-
-def _end_tokens(
-    settings: WorkerSettings, generation_config: dict[str, Any], tokenizer: Any
-) -> list[int]:
-    configured = np.ravel(generation_config.get("eos_token_id", [])).tolist()  # one, or a list
-    distinct = dict.fromkeys([*configured, tokenizer.eos_token_id])
-    ends = [token for token in distinct if token is not None]
-    if not ends:
-        raise StartError(f"{settings.model} has no end-of-text token")
-    return ends
-
-
-def _vocabulary(model: Any, tokenizer: Any, ends: list[int], renderer: Renderer) -> Vocabulary:
-    size = model.get_output_embeddings().out_features
-    description = tokenizer.backend_tokenizer.to_str()
-    return Vocabulary(description, size, ends, renderer.written_special_tokens)
 
 
 def _sampling_defaults(generation_config: dict[str, Any]) -> Sampling:

@@ -23,9 +23,10 @@ class Linear(NamedTuple):
     format: WeightFormat
     weights: list[torch.Tensor]  # one for each projection, as [output, input]
     biases: list[torch.Tensor]  # the same, or empty
+    projections: tuple[torch.nn.Module, ...]  # by which an adapter knows them
 
     @classmethod
     def of(cls, *projections: torch.nn.Linear) -> Linear:
         weights: list[torch.Tensor] = [projection.weight for projection in projections]
         biases: list[torch.Tensor] = [each.bias for each in projections if each.bias is not None]
-        return cls(WeightFormat.of(weights[0]), weights, biases)
+        return cls(WeightFormat.of(weights[0]), weights, biases, projections)

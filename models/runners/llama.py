@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 
 from castwell.models.runners.linear import Linear, WeightFormat
+from castwell.models.runners.lora import Adapter
 
 _FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 
@@ -51,6 +52,12 @@ class Decoder(NamedTuple):
 
     def weight_formats(self) -> set[WeightFormat]:
         return {linear.format for linear in self.linears()}
+
+    def takes(self, adapters: list[Adapter]) -> bool:
+        """Whether they change only the layers, and neither the embeddings nor the head."""
+        inner = [linear for linear in self.linears() if linear is not self.head]
+        projections = {projection for linear in inner for projection in linear.projections}
+        return all(adapter.keys() <= projections for adapter in adapters)
 
     def rope_cache(self, context: int) -> torch.Tensor:
         """For each position, RoPE's cosines and then its sines, with the model's own scaling."""

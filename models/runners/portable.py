@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch.nn.functional import scaled_dot_product_attention
 
 from castwell.models.arrays import Logits, TokenIds
 from castwell.models.runners.capabilities import ACCELERATOR_LIMITS, CPU_LIMITS
+from castwell.models.runners.lora import Adapter, StockAdapters
 from castwell.models.runners.protocol import PAGE_TOKENS, Chunk, pack_rows
-from castwell.models.runners.stock import Attention, stock_logits
+from castwell.models.runners.stock import Attention, attend_causally, stock_logits
 from castwell.models.runners.tensor_cache import LayerCache, TensorCache
 from castwell.models.runners.tensors import fetch_logits
 
@@ -18,8 +18,9 @@ from castwell.models.runners.tensors import fetch_logits
 class PortableRunner:
     name = "portable"
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, adapters: list[Adapter]) -> None:
         self._model = model
+        self._adapters = StockAdapters(model, adapters)
         self._device = model.device
         self._cache = TensorCache(model)
         self.limits = CPU_LIMITS if self._device.type == "cpu" else ACCELERATOR_LIMITS
@@ -50,7 +51,8 @@ class PortableRunner:
         tokens = self._tensor(rows.tokens)
         positions = self._tensor(rows.positions)
         outputs = self._tensor(rows.outputs)
-        logits = stock_logits(self._model, tokens, positions, outputs, batch.attend)
+        with self._adapters.applied(self._tensor(rows.adapters), outputs):
+            logits = stock_logits(self._model, tokens, positions, outputs, batch.attend)
         self.all_logits = logits.float()
 
     def logits(self, output: int, tokens: TokenIds | None) -> Logits:
@@ -88,24 +90,8 @@ def _attend_chunk(
     attention: Attention, queries: torch.Tensor, cache: LayerCache, context: torch.Tensor
 ) -> torch.Tensor:
     """The queries, like the result, are [1, head, row, size]. They are the context's last."""
-    _, scale, window, soft_cap = attention
-    rows = queries.shape[2]
-    if window:
-        context = context[-(window + rows - 1) :]
+    if attention.window:
+        context = context[-(attention.window + queries.shape[2] - 1) :]
     keys = cache.keys[context].transpose(0, 1)[None]
     values = cache.values[context].transpose(0, 1)[None]
-
-    earlier = len(context) - rows
-    visible = torch.ones(rows, len(context), dtype=torch.bool, device=queries.device).tril(earlier)
-    if window:
-        visible = visible.triu(earlier - window + 1)
-    if not soft_cap:
-        return scaled_dot_product_attention(
-            queries, keys, values, visible, scale=scale, enable_gqa=True
-        )
-
-    group = queries.shape[1] // keys.shape[1]
-    scores = queries @ keys.repeat_interleave(group, 1).mT
-    scores = torch.tanh(scores * (scale / soft_cap)) * soft_cap
-    shares = scores.masked_fill(~visible, -torch.inf).softmax(-1, dtype=torch.float32)
-    return shares.to(queries.dtype) @ values.repeat_interleave(group, 1)
+    return attend_causally(attention, queries, keys, values)

@@ -21,6 +21,7 @@ class Chunk(NamedTuple):
     pages: list[int]
     # One for each of the last tokens whose logits are wanted: whether most of them will be read.
     needs_all_logits: list[bool]
+    adapter: int = 0  # its number; 0 for the base model
 
 
 class PackedRows(NamedTuple):
@@ -30,6 +31,7 @@ class PackedRows(NamedTuple):
     positions: list[int]
     table_starts: list[int]  # where each row's page table begins in `page_tables`
     page_tables: list[int]
+    adapters: list[int]  # for each row
     chunk_ends: list[int]
     outputs: list[int]  # the rows whose logits are wanted
 
@@ -51,12 +53,13 @@ class PackedRows(NamedTuple):
 
 
 def pack_rows(chunks: list[Chunk]) -> PackedRows:
-    rows = PackedRows([], [], [], [], [], [])
+    rows = PackedRows([], [], [], [], [], [], [])
     for chunk in chunks:
         rows.tokens.extend(chunk.tokens)
         rows.positions.extend(range(chunk.position, chunk.position + len(chunk.tokens)))
         rows.table_starts.extend([len(rows.page_tables)] * len(chunk.tokens))
         rows.page_tables.extend(chunk.pages)
+        rows.adapters.extend([chunk.adapter] * len(chunk.tokens))
         end = len(rows.tokens)
         rows.chunk_ends.append(end)
         rows.outputs.extend(range(end - len(chunk.needs_all_logits), end))

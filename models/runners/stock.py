@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from castwell.models.errors import StartError
 
-_IMPLEMENTATION = "castwell_paged"
+IMPLEMENTATION = "castwell_paged"
 _KEEP_ALL_LOGITS = 0  # as `logits_to_keep`
 
 
@@ -34,7 +35,7 @@ def stock_logits(
 ) -> torch.Tensor:
     """`outputs` are the rows whose logits are wanted, or None for all."""
     own_implementation = model.config._attn_implementation
-    model.config._attn_implementation = _IMPLEMENTATION
+    model.config._attn_implementation = IMPLEMENTATION
     try:
         result = model(
             tokens[None],
@@ -47,6 +48,28 @@ def stock_logits(
         model.config._attn_implementation = own_implementation
     logits: torch.Tensor = result.logits[0]
     return logits
+
+
+def attend_causally(
+    attention: Attention, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
+) -> torch.Tensor:
+    """All are [1, head, row, size], as is the result. The queries are those of the last keys."""
+    _, scale, window, soft_cap = attention
+    rows = queries.shape[2]
+    earlier = keys.shape[2] - rows
+    visible = queries.new_ones(rows, earlier + rows, dtype=torch.bool).tril(earlier)
+    if window:
+        visible = visible.triu(earlier - window + 1)
+    if not soft_cap:
+        return scaled_dot_product_attention(
+            queries, keys, values, visible, scale=scale, enable_gqa=True
+        )
+
+    group = queries.shape[1] // keys.shape[1]
+    scores = queries @ keys.repeat_interleave(group, 1).mT
+    scores = torch.tanh(scores * (scale / soft_cap)) * soft_cap
+    shares = scores.masked_fill(~visible, -torch.inf).softmax(-1, dtype=torch.float32)
+    return shares.to(queries.dtype) @ values.repeat_interleave(group, 1)
 
 
 def _attention_forward(
@@ -73,4 +96,4 @@ def _attention_forward(
     return attended[None], None
 
 
-AttentionInterface.register(_IMPLEMENTATION, _attention_forward)
+AttentionInterface.register(IMPLEMENTATION, _attention_forward)

@@ -5,6 +5,7 @@ and nothing else. How often each category of proposal comes true is learned as t
 """
 
 from collections import defaultdict
+from collections.abc import Hashable
 from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -46,8 +47,9 @@ class Drafter:
         """`pass_rows` is the fixed cost of a forward pass, as a number of rows."""
         self._vocabulary = vocabulary
         self._pass_rows = pass_rows
-        self._proposers = defaultdict[int, Proposer](partial(Proposer, vocabulary))  # by tenant
-        self._histories = WeakKeyDictionary[Compiled, History]()  # evicted with their constraints
+        self._proposers = defaultdict[Hashable, Proposer](partial(Proposer, vocabulary))
+        # These are by scope too, and are evicted with their constraints.
+        self._histories = WeakKeyDictionary[Compiled, dict[Hashable, History]]()
         # Moving averages, for one sequence in one pass.
         self._mean_tokens = 2.0
         self._mean_rows = 2.0
@@ -67,12 +69,12 @@ class Drafter:
         self._mean_rows += (rows - self._mean_rows) / _AVERAGED_DRAFTS
 
     def draft(
-        self, guide: Guide, tenant: int, prompt: bytes, min_chance: float, max_tokens: int
+        self, guide: Guide, scope: Hashable, prompt: bytes, min_chance: float, max_tokens: int
     ) -> Draft:
         """Add tokens while the chance that all of them are accepted is at least `min_chance`."""
         output = guide.output
-        proposer = self._proposers[tenant]
-        history = self._history(guide)
+        proposer = self._proposers[scope]
+        history = self._history(guide, scope)
         max_tokens = min(
             max_tokens, MAX_DRAFT_TOKENS, guide.planner.budget - len(output.tokens) - 1
         )
@@ -109,20 +111,21 @@ class Drafter:
                 return proposal, after
         return None
 
-    def learn(self, guide: Guide, tenant: int, before: Cursor, proposals: list[Proposal]) -> None:
+    def learn(
+        self, guide: Guide, scope: Hashable, before: Cursor, proposals: list[Proposal]
+    ) -> None:
         """Note the token that the guide has just taken at `before`."""
         token = guide.output.tokens[-1]
-        rates = self._proposers[tenant].rates
+        rates = self._proposers[scope].rates
         for proposal in proposals:
             rates.record(proposal, token)
-        history = self._history(guide)
+        history = self._history(guide, scope)
         if history and guide.planner.steered_from is None:
             history.add(before, token, guide.output.cursor)
 
-    def _history(self, guide: Guide) -> History | None:
+    def _history(self, guide: Guide, scope: Hashable) -> History | None:
         if guide.compiled is None:
             return None
-        history = self._histories.get(guide.compiled)
-        if history is None:
-            history = self._histories[guide.compiled] = History()
-        return history
+        if guide.compiled not in self._histories:
+            self._histories[guide.compiled] = defaultdict(History)
+        return self._histories[guide.compiled][scope]

@@ -38,7 +38,7 @@ class TokenCounts:
 
 
 class History:
-    """For one compiled constraint, and so for one tenant."""
+    """For one compiled constraint, and so for one tenant, and for one adapter."""
 
     def __init__(self) -> None:
         self._by_state: dict[Hashable, TokenCounts] = {}

@@ -60,7 +60,7 @@ class AcceptanceRates:
 
 
 class Proposer:
-    """For one tenant, so that no other can learn anything of its traffic from the speed."""
+    """For one tenant and adapter, so that no other learns of its traffic from the speed."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary

@@ -1,11 +1,9 @@
 """Reads a document, has a record written for each of its parts, and makes one answer of them."""
 
-import dataclasses
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -13,45 +11,57 @@ from msgspec.structs import replace
 from castwell.app.core import labels
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.events import Answer, Events, Extraction, Source
-from castwell.app.core.extraction.asking import ask_every_key, field_descriptions
 from castwell.app.core.extraction.classifying import Label, classify, find_labels
 from castwell.app.core.extraction.merging import merge
 from castwell.app.core.extraction.parts import PartReader
+from castwell.app.core.extraction.plan import Plan, decode_schema
 from castwell.app.core.extraction.values import Value
+from castwell.app.core.learning.quoting import find_quoting, free_fields
+from castwell.app.core.learning.tuning import Tuning
 from castwell.app.core.model import Model
-from castwell.app.core.requests import Extract
+from castwell.app.core.requests import Extract, Request
 from castwell.app.core.scoring import USEFUL_PLACES, Scorer
 from castwell.app.core.writer import AnswerWriter
 from castwell.app.documents.document import PAGE_END, Document, DocumentError
-from castwell.grammars.constraint import Constraint
-from castwell.models.protocol import Check, Checked, Delta, Done, Evidence, Grounding, Stats
+from castwell.models.protocol import Check, Checked, Delta, Done, Evidence, Stats
 
 _CHARACTERS_PER_PLACE = 2000  # of a document; a part seldom has fewer
 
 
 class Extractor:
-    def __init__(self, method: Extract, constraint: Constraint, model: Model) -> None:
+    def __init__(
+        self, method: Extract, request: Request, model: Model, tuning: Tuning | None
+    ) -> None:
+        if request.constraint is None:
+            raise TypeError("an extraction needs a schema")
         self._method = method
-        self._constraint = constraint
+        self._constraint = request.constraint
         self._model = model
+        self._calibration = tuning.calibration if tuning else None
 
-        schema = _decode(constraint.source)
+        schema = decode_schema(self._constraint.source)
         instruction = method.instruction
         if instruction is None and isinstance(schema, dict):
             instruction = schema.get("description")
         self.instruction = instruction if isinstance(instruction, str) else ""
-        self._grounding = Grounding(field_descriptions(schema))
-        self._labels = find_labels(schema, self.instruction)
+
+        free = None
+        if tuning:
+            free = tuning.free_fields
+        elif request.examples:
+            free = free_fields(find_quoting(schema, request.examples.rows, request.values.locale))
+        self._plan = Plan(self._constraint, free)
+
+        # A model that has been taught writes a label better than its scores would choose one.
+        self._labels = find_labels(schema, self.instruction) if free is None else []
         self._has_only_labels = False
         if self._labels:
             self._has_only_labels = len(self._labels) == len(schema["properties"])
 
-        self._asking = constraint
-        if ask_every_key(schema):
-            self._asking = replace(constraint, source=msgspec.json.encode(schema).decode())
-        self.shown_schema = self._asking.source
+        self.shown_schema = self._plan.asking.source
         if isinstance(schema, dict) and method.instruction is not None:
-            self.shown_schema = msgspec.json.encode(schema | {"description": instruction}).decode()
+            described = self._plan.schema | {"description": instruction}
+            self.shown_schema = msgspec.json.encode(described).decode()
 
     @property
     def useful_places(self) -> int:
@@ -62,15 +72,13 @@ class Extractor:
     async def answer(self, writer: AnswerWriter) -> Events:
         """A stream gets the record only when it is settled, since text is never retracted."""
         engine = None
-        if self._asking is not self._constraint or self._has_only_labels:
+        if self._plan.asking is not self._constraint or self._has_only_labels:
             engine = (await writer.check_constraint(self._constraint)).engine
         document = await self._read_document()
-        request = dataclasses.replace(
-            writer.request, constraint=self._asking, grounding=self._grounding
-        )
-        reader = PartReader(writer, request, document.text, self._model.max_model_len)
-        # A pattern must be matched against the document's own letters.
-        parts = await reader.split(may_change_case='"pattern' not in self._constraint.source)
+        reader = PartReader(writer, self._plan, document.text, self._model.max_model_len)
+        if writer.request.examples:
+            await reader.show(writer.request.examples)
+        parts = await reader.split()
 
         record = Value({}, Evidence("", "inferred", 1))
         if not self._has_only_labels:
@@ -87,7 +95,7 @@ class Extractor:
         answer.reasoning = reader.reasoning
         # The worker has validated only what it wrote, and only against the schema that it had.
         is_as_written = [each.text for each in reader.written] == [answer.done.text]
-        if not is_as_written or self._asking is not self._constraint:
+        if not is_as_written or self._plan.asking is not self._constraint:
             await self._validate(writer, answer.done.text)
         if writer.request.report.stream:
             fields = [(pointer, value.json()) for pointer, value in record.walk() if pointer]
@@ -104,6 +112,8 @@ class Extractor:
             raise ServiceError("unreadable_document", f"the file {error}", "file") from None
 
     def _answer_with(self, record: Value, document: Document, done: Done) -> Answer:
+        if self._calibration:
+            record.calibrate(self._calibration)
         values = dict(record.walk())
         closed = [pointer for pointer, value in values.items() if value.is_cut_short]
         done = replace(
@@ -128,13 +138,6 @@ class Extractor:
         if not all(checked.accepted):
             message = "the values that the document states do not together meet the schema"
             raise ServiceError("no_conforming_text", message, "schema", text)
-
-
-def _decode(source: str) -> Any:
-    try:
-        return msgspec.json.decode(source)
-    except msgspec.DecodeError, RecursionError:  # compiling will report it
-        return None
 
 
 def _needs_scoring(record: Value, label: Label) -> bool:

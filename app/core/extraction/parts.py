@@ -9,32 +9,41 @@ from msgspec.structs import replace
 
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.events import final_answer
-from castwell.app.core.extraction.capitals import in_ordinary_case
+from castwell.app.core.extraction.plan import Plan
 from castwell.app.core.extraction.sources import SourcePicker
 from castwell.app.core.extraction.values import Value
-from castwell.app.core.requests import Request
+from castwell.app.core.learning.examples import Examples
+from castwell.app.core.learning.lessons import Lesson
 from castwell.app.core.scoring import several_at_once
 from castwell.app.core.writer import AnswerWriter
 from castwell.grammars.engines import EngineName
 from castwell.grammars.grounding.stretches import Place
 from castwell.models.chat.prompt import ChatPrompt
 from castwell.models.chat.splitting import cut_before
-from castwell.models.protocol import Done, Parts, Report, Split, Usage
+from castwell.models.protocol import Check, Checked, Done, Parts, Report, Split, Usage
 
 _SHORT_DOCUMENT = 400  # characters, which need no asking whether they fit, and no thread
 _CLOSING_TOKENS = 32  # an answer that ends so near the context's end was closed for that
 
 
 class PartReader:
-    def __init__(self, writer: AnswerWriter, request: Request, text: str, context: int) -> None:
+    def __init__(self, writer: AnswerWriter, plan: Plan, text: str, context: int) -> None:
         """`context` is the model's, in tokens."""
         if not isinstance(writer.prompt, ChatPrompt):
             raise TypeError("an extraction needs a chat")
         self._writer = writer
         self._prompt = writer.prompt
+        self._plan = plan
+        request = writer.request
         self._budget = request.budget
         closing = replace(request.budget, on_length="close")
-        self._request = dataclasses.replace(request, report=Report(), budget=closing)
+        self._request = dataclasses.replace(
+            request,
+            constraint=plan.asking,
+            grounding=plan.grounding,
+            report=Report(),
+            budget=closing,
+        )
         self._text = text
         self._shown = text
         self._context = context
@@ -45,9 +54,32 @@ class PartReader:
     def prompt_for(self, part: Place) -> ChatPrompt:
         return replace(self._prompt, document=self._shown[slice(*part)])
 
-    async def split(self, may_change_case: bool) -> list[Place]:
-        if may_change_case:
-            self._shown = await self.compute(lambda: in_ordinary_case(self._text))
+    async def show(self, examples: Examples) -> None:
+        """Put the nearest before the document, as earlier exchanges."""
+
+        def choose() -> tuple[list[Lesson], list[str]]:
+            chosen = examples.shown(examples.nearest(self._text))
+            # At two characters to a token, they leave half the context.
+            while len(chosen) > 1 and sum(each.size for each in chosen) > self._context:
+                del chosen[0]
+            lessons = [self._plan.lesson(each, self._request.values) for each in chosen]
+            return lessons, list(map(self._plan.record_text, chosen))
+
+        lessons, records = await asyncio.to_thread(choose)
+        check = Check(self._plan.asking, records)
+        checked = await self._writer.group.ask(check, Checked, self._request.constraint_param)
+        if not all(checked.accepted):
+            record = records[checked.accepted.index(False)]
+            message = f"an example's value does not meet the schema: {record}"
+            raise ServiceError("invalid_request", message, "examples")
+        messages = []
+        for document, answer in lessons:
+            messages.append({"role": "user", "content": document})
+            messages.append({"role": "assistant", "content": answer})
+        self._prompt = replace(self._prompt, examples=messages)
+
+    async def split(self) -> list[Place]:
+        self._shown = await self.compute(lambda: self._plan.shown(self._text))
         whole = 0, len(self._text)
         if len(self._text) <= _SHORT_DOCUMENT:
             return [whole]
@@ -80,7 +112,9 @@ class PartReader:
     async def _write(self, part: Place) -> Done:
         group = self._writer.group
         prompt = self.prompt_for(part)
-        writer = AnswerWriter(group, self._request, prompt, 0, self._writer.chat_format)
+        writer = AnswerWriter(
+            group, self._request, prompt, self._writer.sample, self._writer.chat_format
+        )
         answer = await final_answer(writer.answer())
         group.renew_deadline()
         self.count(answer.done.usage)
@@ -89,7 +123,7 @@ class PartReader:
 
     def _record_of(self, done: Done, offset: int) -> Value:
         record = Value.of(done, offset)
-        SourcePicker(self._text).pick(record)
+        SourcePicker(self._text, settles_rivals=not self._plan.grounding.is_taught).pick(record)
         return record
 
     async def compute[T](self, work: Callable[[], T]) -> T:

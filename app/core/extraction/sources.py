@@ -22,7 +22,8 @@ _BESIDE_CUE = 4.0  # to the power of the affinity
 class SourcePicker:
     """For the record of one part."""
 
-    def __init__(self, document: str) -> None:
+    def __init__(self, document: str, settles_rivals: bool = True) -> None:
+        self._settles_rivals = settles_rivals
         self._document = document
         self._taken: set[Place] = set()
         self._reached = 0  # the end of the latest source, as records mostly follow their text
@@ -30,7 +31,8 @@ class SourcePicker:
     def pick(self, value: Value, is_nested: bool = False) -> None:
         """`value` is a record, or an item of a list. Each has rival claims of its own."""
         self._pick_within(value, is_nested)
-        _settle_rivals(_single_values(value))
+        if self._settles_rivals:
+            _settle_rivals(_single_values(value))
 
     def _pick_within(self, value: Value, is_nested: bool) -> None:
         if isinstance(value.content, list):

@@ -1,6 +1,7 @@
 """A record as a tree, in which each value keeps its evidence."""
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from castwell.app.core.learning.calibration import Weights, calibrated
+from castwell.app.core.learning.lessons import one_line
 from castwell.grammars.forms.schema.pointers import child_pointer
 from castwell.models.protocol import Done, Evidence
 
@@ -73,7 +76,19 @@ class Value:
         return self.content
 
     def json(self) -> str:
-        return msgspec.json.format(msgspec.json.encode(self.plain()), indent=0).decode()
+        return one_line(self.plain())
+
+    def calibrate(self, weights: Weights) -> None:
+        """A list or an object is right if all its values are."""
+        values = [value for _, value in self.walk()]
+        singles = [value for value in values if not value.children()]
+        chances = calibrated([value.evidence.confidence for value in singles], weights)
+        for value, chance in zip(singles, chances, strict=True):
+            value.evidence = replace(value.evidence, confidence=chance)
+        for value in values:
+            inner = [child.evidence.confidence for _, child in value.children()]
+            if inner:
+                value.evidence = replace(value.evidence, confidence=math.prod(inner))
 
     def make_null(self) -> None:
         self.content = None

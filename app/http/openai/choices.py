@@ -43,7 +43,7 @@ async def respond(
     writers = [new_writer() for _ in answers]
     head = {
         "object": writers[0].chunk_object if request.report.stream else writers[0].reply_object,
-        "model": http.service.settings.model_name,
+        "model": http.service.settings.model_names[request.adapter],
         "id": f"cmpl-{uuid.uuid4().hex}",
         "created": int(time.time()),
     }

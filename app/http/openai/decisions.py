@@ -16,7 +16,6 @@ from castwell.app.core.events import final_answer
 from castwell.app.core.requests import Decide, Question, Request
 from castwell.app.core.settings import Settings
 from castwell.app.http.openai.decision_input import Content, Input, messages_of
-from castwell.app.http.openai.fields import check_model
 from castwell.app.http.openai.replies import DecisionsReply, responses_with
 from castwell.app.http.openai.response_builder import usage_of
 from castwell.app.http.requests import HttpRequest
@@ -112,7 +111,7 @@ _AnyQuestion = PredicateQuestion | ChoiceQuestion | ScoreQuestion
 
 
 class DecisionRequest(Body):
-    model: str | None = Field(None, description="The served model's name.")
+    model: str | None = Field(None, description="The served model's name, or an adapter's.")
     input: Input = Field(description="What the questions are about.")
     questions: Annotated[
         list[Annotated[_AnyQuestion, Field(discriminator="type")]],
@@ -127,7 +126,7 @@ class DecisionRequest(Body):
     )
 
     def to_request(self, settings: Settings) -> Request:
-        check_model(self.model, settings)
+        adapter = settings.adapter_number(self.model)
         questions = [asked.question() for asked in self.questions]
         if sum(len(question.options) for question in questions) > limits.DECISION_OPTIONS:
             message = f"the questions have over {limits.DECISION_OPTIONS:,} options in all"
@@ -139,7 +138,8 @@ class DecisionRequest(Body):
             system = []
         blank = ChatPrompt(system, document="", cache_salt=salt)
         prompt = ChatPrompt(messages, cache_salt=salt)
-        return Request([prompt], max_reasoning_tokens=0, method=Decide(questions, blank))
+        method = Decide(questions, blank)
+        return Request([prompt], adapter=adapter, max_reasoning_tokens=0, method=method)
 
     def answers(self, decisions: list[list[float]]) -> list[Json]:
         return [
@@ -156,7 +156,7 @@ async def decisions(request: HttpRequest, data: DecisionRequest) -> Response[Any
     usage = usage_of(answer)
     usage["input_tokens_details"]["cache_write_tokens"] = 0
     reply = {
-        "model": request.service.settings.model_name,
+        "model": data.model or request.service.settings.model_name,
         "answers": data.answers(answer.decisions),
         "usage": usage,
     }

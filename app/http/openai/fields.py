@@ -79,7 +79,6 @@ class StreamOptions(Body):
 
 
 class OpenAiFields(ScoringFields, GenerationFields):
-    model: str | None = Field(None, description="The served model's name.")
     n: int | None = Field(None, ge=1, le=limits.ANSWERS, description="How many answers to give.")
     stop: Word | Annotated[list[Word], limits.items(limits.STOP_STRINGS)] | None = Field(
         None, description="Free text ends before the first of these."
@@ -134,7 +133,6 @@ class OpenAiFields(ScoringFields, GenerationFields):
         return found[0] if found else None
 
     def openai_request(self, prompts: list[Prompt], settings: Settings) -> Request:
-        check_model(self.model, settings)
         field = self.constraint_field()
         if self.score and (field is None or field.kind != "choice"):
             raise ServiceError("invalid_request", "`score` goes with a list of choices", "score")
@@ -144,12 +142,6 @@ class OpenAiFields(ScoringFields, GenerationFields):
             request = request.with_instruction(format_description)
         stop = (self.stop,) if isinstance(self.stop, str) else tuple(self.stop or ())
         return replace(request, samples=self.n or 1, stop=stop)
-
-
-def check_model(model: str | None, settings: Settings) -> None:
-    if model not in (None, settings.model_name):
-        message = f"the model `{model}` is not served here; this server has `{settings.model_name}`"
-        raise ServiceError("model_not_found", message, "model")
 
 
 def call_tools(

@@ -27,7 +27,7 @@ class CompletionChoice(_Choice):
 
 
 class _Reply(BaseModel):
-    model: str = Field(description="The served model's name.")
+    model: str = Field(description="The served model's name, or the adapter's.")
     usage: dict[str, Any] = Field(description="Counts of tokens, under OpenAI's names.")
 
 

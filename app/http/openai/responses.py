@@ -161,7 +161,7 @@ def _add_call(messages: list[Message], item: PastFunctionCall) -> None:
 async def responses(request: HttpRequest, data: ResponsesRequest) -> Response[Any]:
     """Answer as OpenAI's Responses API does."""
     _, (events,) = await request.submit(data.to_request)
-    model_name = request.service.settings.model_name
+    model_name = data.model or request.service.settings.model_name
     builder = ResponseBuilder(await request.compute(partial(data.empty_response, model_name)))
     if data.stream:
         return await _stream(request, events, builder)

@@ -15,16 +15,18 @@ _SPAN_ROWS = 2 * TILE_ROWS
 
 
 class Batch(NamedTuple):
-    """A pass's rows. The first four are as in `PackedRows`."""
+    """A pass's rows. The first five are as in `PackedRows`."""
 
     tokens: Array
     positions: Array
     table_starts: Array
     page_tables: Array
+    adapters: Array
     spans: Array  # first row and row count: a few rows of one sequence, which attend together
     output_spans: int  # this many, at the front, hold rows whose logits are wanted
     outputs: Array  # those rows
     full_outputs: int  # this many, at the front, get logits for the whole vocabulary
+    output_adapters: Array
 
 
 class PassState(NamedTuple):
@@ -53,13 +55,17 @@ def make_batch(chunks: list[Chunk]) -> Batch:
         else:
             other_spans.append((first_row, rows))
 
+    adapters = np.array(packed.adapters)
+    outputs = np.array(full_outputs + other_outputs, np.int64)
     return Batch(
         tokens=np.array(packed.tokens),
         positions=np.array(packed.positions),
         table_starts=np.array(packed.table_starts),
         page_tables=np.array(packed.page_tables),
+        adapters=adapters,
         spans=np.array(output_spans + other_spans),
         output_spans=len(output_spans),
-        outputs=np.array(full_outputs + other_outputs, np.int64),
+        outputs=outputs,
         full_outputs=len(full_outputs),
+        output_adapters=adapters[outputs],
     )

@@ -12,6 +12,8 @@ from castwell.models.runners.cpu.simd import Array
 from castwell.models.runners.cpu.tile import PANEL, TILE_ROWS
 from castwell.models.runners.llama import Dimensions
 
+_MAX_PROJECTIONS = 3  # in one linear layer: queries, keys and values
+
 
 class Buffers(NamedTuple):
     """Activations, as [row, feature]."""
@@ -34,6 +36,7 @@ class Workspace(NamedTuple):
     quantized: Array  # a linear layer's input in int8, which all threads read
     row_scales: Array  # for each row of that
     row_sums: Array
+    shrunk: Array  # the input times its adapter's A, as [row, projection, rank]
 
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -70,7 +73,7 @@ def make_buffers(dimensions: Dimensions, dtype: DTypeLike, rows: int) -> Buffers
 
 
 def make_workspace(
-    dimensions: Dimensions, dtype: DTypeLike, rows: int, context: int, threads: int
+    dimensions: Dimensions, dtype: DTypeLike, rows: int, context: int, threads: int, max_rank: int
 ) -> Workspace:
     # Attention needs the most: each query of a tile has scores, their sum and a result.
     per_query = whole_panels(context) + LANES + dimensions.head_size
@@ -83,4 +86,5 @@ def make_workspace(
         quantized=zeros((rows * max_inputs,), np.int8),
         row_scales=zeros((rows,), np.float32),
         row_sums=zeros((rows,), np.float32),
+        shrunk=zeros((rows, _MAX_PROJECTIONS, max_rank), np.float32),
     )

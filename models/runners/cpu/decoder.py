@@ -44,11 +44,12 @@ def forward(thread: Thread, weights: Weights, state: PassState) -> None:
     normed = buffers.normed[:rows]
     attended = buffers.attended[:rows]
     gated = buffers.gated[:rows]
+    adapters = batch.adapters
 
     _gather(thread, weights.embeddings, batch.tokens, residual)
     for layer in range(dimensions.layers):
         rms_norm_rows(thread, residual, weights.attention_norms[layer], epsilon, normed)
-        apply_linear(thread, weights.qkv, layer, normed, buffers.qkv, False, workspace)
+        apply_linear(thread, weights.qkv, layer, normed, adapters, buffers.qkv, False, workspace)
         rope_and_cache(thread, state, layer, weights.qk_norms[layer], weights.rope_cache)
         attend(thread, state, layer)
         if layer == dimensions.layers - 1:  # only rows whose logits are wanted need the rest
@@ -59,15 +60,16 @@ def forward(thread: Thread, weights: Weights, state: PassState) -> None:
             attended = buffers.queries[:rows]
             normed = normed[:rows]
             gated = gated[:rows]
-        apply_linear(thread, weights.output, layer, attended, residual, True, workspace)
+            adapters = batch.output_adapters
+        apply_linear(thread, weights.output, layer, attended, adapters, residual, True, workspace)
 
         rms_norm_rows(thread, residual, weights.mlp_norms[layer], epsilon, normed)
-        apply_gated_linear(thread, weights.gate_up, layer, normed, gated, workspace)
-        apply_linear(thread, weights.down, layer, gated, residual, True, workspace)
+        apply_gated_linear(thread, weights.gate_up, layer, normed, adapters, gated, workspace)
+        apply_linear(thread, weights.down, layer, gated, adapters, residual, True, workspace)
 
     rms_norm_rows(thread, residual, weights.final_norm, epsilon, normed)
     full_outputs = normed[: batch.full_outputs]
-    apply_linear(thread, weights.head, 0, full_outputs, buffers.logits, False, workspace)
+    apply_linear(thread, weights.head, 0, full_outputs, adapters, buffers.logits, False, workspace)
 
 
 @kernel

@@ -6,6 +6,7 @@ from castwell.models.jit import inlined, subroutine
 from castwell.models.runners.cpu.buffers import Workspace
 from castwell.models.runners.cpu.features import LANES
 from castwell.models.runners.cpu.formats import PackedWeights, Tile
+from castwell.models.runners.cpu.lora import PackedLoras, expand, shrink
 from castwell.models.runners.cpu.simd import (
     LOG2_E,
     Array,
@@ -18,6 +19,7 @@ from castwell.models.runners.cpu.simd import (
 )
 from castwell.models.runners.cpu.thread_pool import Thread, barrier
 from castwell.models.runners.cpu.tile import (
+    HALF_PANEL,
     MAX_PREFETCH_BYTES,
     PANEL,
     STEP_BYTES,
@@ -25,8 +27,6 @@ from castwell.models.runners.cpu.tile import (
     Block,
     Prefetch,
 )
-
-HALF_PANEL = PANEL // 2
 
 _MIN_GATE = -60.0  # keeps SiLU's power within what `exp2` takes
 
@@ -40,6 +40,7 @@ class PackedLinear(NamedTuple):
     panel_size: int
     layer_stride: int
     next_size: int  # of the matrix that comes next in memory, which is also used next
+    loras: PackedLoras
 
 
 @subroutine
@@ -48,17 +49,18 @@ def apply_linear(
     linear: PackedLinear,
     layer: int,
     source: Array,
+    adapters: Array,
     out: Array,
     accumulate: bool,
     workspace: Workspace,
 ) -> None:
-    """Write the result to `out`, or add it if `accumulate` is set."""
-    linear.weights.prepare_input(thread, source, workspace)
+    """Write the result to `out`, or add it if `accumulate` is set. Each row has an adapter."""
+    _prepare_input(thread, linear, layer, source, adapters, workspace)
     units = _own_units(thread, linear, len(source))
     for unit in units:
         tile = _locate_tile(thread, linear, layer, len(source), unit, units.stop)
         target = Block(out[tile.first_row], tile.first_column, out.shape[1])
-        _compute_tile(thread, linear, layer, tile, source, target, accumulate, workspace)
+        _compute_tile(thread, linear, layer, tile, source, adapters, target, accumulate, workspace)
     barrier(thread)
 
 
@@ -68,19 +70,34 @@ def apply_gated_linear(
     linear: PackedLinear,
     layer: int,
     source: Array,
+    adapters: Array,
     out: Array,
     workspace: Workspace,
 ) -> None:
     """Write `silu(gate) * up` to `out`. Half of each panel's columns are gates, and half ups."""
-    linear.weights.prepare_input(thread, source, workspace)
+    _prepare_input(thread, linear, layer, source, adapters, workspace)
     scratch = workspace.scratch[thread.rank]
     target = Block(scratch, 0, PANEL)
     units = _own_units(thread, linear, len(source))
     for unit in units:
         tile = _locate_tile(thread, linear, layer, len(source), unit, units.stop)
-        _compute_tile(thread, linear, layer, tile, source, target, False, workspace)
+        _compute_tile(thread, linear, layer, tile, source, adapters, target, False, workspace)
         _silu_and_multiply(tile, scratch, out)
     barrier(thread)
+
+
+@inlined
+def _prepare_input(
+    thread: Thread,
+    linear: PackedLinear,
+    layer: int,
+    source: Array,
+    adapters: Array,
+    workspace: Workspace,
+) -> None:
+    linear.weights.prepare_input(thread, source, workspace)
+    if linear.loras.rank_ends[-1]:
+        shrink(thread, linear.loras, layer, source, adapters, workspace.shrunk)
 
 
 @inlined
@@ -90,12 +107,15 @@ def _compute_tile(
     layer: int,
     tile: Tile,
     source: Array,
+    adapters: Array,
     out: Block,
     accumulate: bool,
     workspace: Workspace,
 ) -> None:
-    """Every product with weights happens here. An adapter's term would be added like the bias."""
+    """Every product with weights happens here."""
     linear.weights.multiply(thread, tile, source, out, accumulate, workspace)
+    if linear.loras.rank_ends[-1]:
+        expand(linear.loras, layer, tile, adapters, workspace.shrunk, out)
     biases = linear.biases[layer]
     if len(biases):
         for row in range(tile.rows):

@@ -8,22 +8,24 @@ import torch
 from castwell.models.runners.cpu.buffers import zeros
 from castwell.models.runners.cpu.decoder import Weights
 from castwell.models.runners.cpu.formats import FORMATS
-from castwell.models.runners.cpu.linear import HALF_PANEL, PackedLinear
+from castwell.models.runners.cpu.linear import PackedLinear
+from castwell.models.runners.cpu.lora_packing import pack_loras
 from castwell.models.runners.cpu.simd import Array
-from castwell.models.runners.cpu.tile import PANEL
+from castwell.models.runners.cpu.tile import HALF_PANEL, PANEL
 from castwell.models.runners.linear import Linear, WeightFormat
 from castwell.models.runners.llama import Decoder
+from castwell.models.runners.lora import Adapter
 
 _GATE_UP = 2  # its index among a layer's linear layers
 
 
 @torch.no_grad()
-def pack(decoder: Decoder, context: int) -> Weights:
+def pack(decoder: Decoder, context: int, adapters: list[Adapter]) -> Weights:
     layers = decoder.layers
     float_type = _float_type(decoder)
     linears = [(layer.qkv, layer.output, layer.gate_up, layer.down) for layer in layers]
-    qkv, output, gate_up, down = _pack_linears(linears, float_type, gated=_GATE_UP)
-    [head] = _pack_linears([[decoder.head]], float_type)
+    qkv, output, gate_up, down = _pack_linears(linears, float_type, adapters, gated=_GATE_UP)
+    [head] = _pack_linears([[decoder.head]], float_type, adapters=[])
 
     [head_weight] = decoder.head.weights
     head_rows = _to_array(head_weight, float_type)
@@ -61,7 +63,10 @@ def _float_type(decoder: Decoder) -> torch.dtype:
 
 
 def _pack_linears(
-    layers: Sequence[Sequence[Linear]], float_type: torch.dtype, gated: int | None = None
+    layers: Sequence[Sequence[Linear]],
+    float_type: torch.dtype,
+    adapters: list[Adapter],
+    gated: int | None = None,
 ) -> list[PackedLinear]:
     """Put each layer's matrices end to end in the order of their use, and layer after layer.
 
@@ -88,6 +93,7 @@ def _pack_linears(
             panel_size=words_per_output * PANEL * per_word,
             layer_stride=sum(sizes) * per_word,
             next_size=sizes[(index + 1) % len(sizes)] * per_word,
+            loras=pack_loras(linears, adapters, is_gated=index == gated),
         )
         packed.append(packed_linear)
     return packed

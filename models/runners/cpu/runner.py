@@ -14,16 +14,18 @@ from castwell.models.runners.cpu.decoder import forward, some_logits
 from castwell.models.runners.cpu.features import HAS_BFLOAT16
 from castwell.models.runners.cpu.formats import FORMATS, NUMPY_TYPES
 from castwell.models.runners.cpu.kv_cache import make_cache
+from castwell.models.runners.cpu.lora_packing import max_rank
 from castwell.models.runners.cpu.packing import pack
 from castwell.models.runners.cpu.thread_pool import ThreadPool
 from castwell.models.runners.cpu.tile import PANEL
+from castwell.models.runners.lora import Adapter
 from castwell.models.runners.protocol import PAGE_TOKENS, Chunk
 
 _USUAL_FULL_OUTPUTS = 64
 _PASSES_AFTER_A_BURST = 100
 
 
-def can_run(model: Any, context: int) -> bool:
+def can_run(model: Any, context: int, adapters: list[Adapter]) -> bool:
     if model.device.type != "cpu" or not llama.is_llama_style(model, context):
         return False
     decoder = llama.describe(model)
@@ -32,6 +34,7 @@ def can_run(model: Any, context: int) -> bool:
     return (
         (model.dtype == torch.float32 or (model.dtype == torch.bfloat16 and HAS_BFLOAT16))
         and decoder.weight_formats() <= FORMATS.keys()
+        and decoder.takes(adapters)
         and all(width % PANEL == 0 for width in widths)
     )
 
@@ -41,13 +44,14 @@ class CpuRunner:
     limits = CPU_LIMITS
     needs_profile_run = False
 
-    def __init__(self, model: Any, context: int, threads: int) -> None:
+    def __init__(self, model: Any, context: int, threads: int, adapters: list[Adapter]) -> None:
         decoder = llama.describe(model)
         self._dimensions = decoder.dimensions
         self._dtype = np.dtype(NUMPY_TYPES[model.dtype])  # of activations and the KV cache
         self._context = context
         self._pool = ThreadPool(threads)
-        self._weights = pack(decoder, context)
+        self._weights = pack(decoder, context, adapters)
+        self._max_rank = max_rank(adapters)
         self._full_outputs = 0
         self._output_rows: list[int] = []  # where the last pass left each output in the buffers
         self.allocate(0)
@@ -95,7 +99,7 @@ class CpuRunner:
     def _make_buffers(self, rows: int) -> None:
         self._buffers = make_buffers(self._dimensions, self._dtype, rows)
         self._workspace = make_workspace(
-            self._dimensions, self._dtype, rows, self._context, self._pool.size
+            self._dimensions, self._dtype, rows, self._context, self._pool.size, self._max_rank
         )
 
     def _release_spare_logits(self) -> None:

@@ -9,7 +9,7 @@ Each result is summed in the same order whatever else is in the tile, so a reque
 depend on its batch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 from typing import NamedTuple
 
@@ -41,6 +41,7 @@ from castwell.models.runners.cpu.simd import Array, fma, prefetch
 TILE_ROWS = 6
 _TILE_VECTORS = 4 if LANES == 16 else 2
 PANEL = _TILE_VECTORS * LANES
+HALF_PANEL = PANEL // 2
 
 STEP_BYTES = 4 * PANEL  # of a panel
 MAX_PREFETCH_BYTES = STEP_BYTES // 2  # in one step
@@ -79,32 +80,42 @@ class _Parameters(NamedTuple):
     prefetch_step: Value
 
 
-@intrinsic(types.none)
-def multiply_tile(
-    builder: Builder,
-    left: Block,
-    right: Block,
-    out: Block,
-    rows: Value,
-    depth: Value,
-    accumulate: Value,
-    ahead: Prefetch,
-) -> None:
-    """Multiply some rows of `left` by the panel `right`, whose stride must be PANEL.
+def _tile_product(columns: int) -> Callable[..., None]:
+    """Make the product with a panel of so many columns."""
 
-    The result is added to `out` if `accumulate` is set, and otherwise replaces it.
-    """
-    pointers = [builder.gep(block.array, [block.start]) for block in (left, right, out)]
-    arguments: list[Value] = [*pointers, left.stride, out.stride, rows, depth, accumulate, *ahead]
-    name = f"castwell_tile_{item_type(left.array)}_{item_type(right.array)}"
-    signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, signature, name)
-    if function.is_declaration:
-        _define(function)
-    builder.call(function, arguments)
+    @intrinsic(types.none)
+    def multiply(
+        builder: Builder,
+        left: Block,
+        right: Block,
+        out: Block,
+        rows: Value,
+        depth: Value,
+        accumulate: Value,
+        ahead: Prefetch,
+    ) -> None:
+        """Multiply some rows of `left` by the panel `right`, whose stride must be `columns`.
+
+        The result is added to `out` if `accumulate` is set, and otherwise replaces it.
+        """
+        pointers = [builder.gep(block.array, [block.start]) for block in (left, right, out)]
+        arguments = [*pointers, left.stride, out.stride, rows, depth, accumulate, *ahead]
+        name = f"castwell_tile_{columns}_{item_type(left.array)}_{item_type(right.array)}"
+        signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        function = cgutils.get_or_insert_function(builder.module, signature, name)
+        if function.is_declaration:
+            _define(function, columns)
+        builder.call(function, arguments)
+
+    return multiply
 
 
-def _define(function: Value) -> None:
+multiply_tile = _tile_product(PANEL)
+multiply_half_tile = _tile_product(HALF_PANEL)  # this and the next are for adapters
+multiply_narrow_tile = _tile_product(LANES)
+
+
+def _define(function: Value, columns: int) -> None:
     """Registers cannot be indexed, so each number of rows gets a loop of its own."""
     function.linkage = "linkonce_odr"
     function.attributes.add("noinline")
@@ -118,12 +129,12 @@ def _define(function: Value) -> None:
     for rows in range(1, TILE_ROWS + 1):
         builder = ir.IRBuilder(function.append_basic_block())
         switch.add_case(INT64(rows), builder.block)
-        sums = _emit_loop(builder, parameters, rows)
+        sums = _emit_loop(builder, parameters, rows, columns)
         _emit_stores(builder, parameters, sums)
         builder.branch(done)
 
 
-def _emit_loop(builder: Builder, parameters: _Parameters, rows: int) -> _Sums:
+def _emit_loop(builder: Builder, parameters: _Parameters, rows: int, columns: int) -> _Sums:
     """Go along the depth, a step at a time. Return the sums, as floats."""
     left = parameters.left
     panel = parameters.panel
@@ -142,12 +153,12 @@ def _emit_loop(builder: Builder, parameters: _Parameters, rows: int) -> _Sums:
 
     index = variable(INT64(0))
     address = variable(parameters.prefetch_address)
-    cells = product(range(rows), range(_TILE_VECTORS))
+    cells = product(range(rows), range(columns // LANES))
     carried = {cell: variable(sum_type(None)) for cell in cells}
 
-    for offset in range(0, MAX_PREFETCH_BYTES, _CACHE_LINE):
+    for offset in range(0, min(4 * columns, MAX_PREFETCH_BYTES), _CACHE_LINE):
         prefetch(builder, builder.inttoptr(address, INT8.as_pointer()), INT64(offset))
-    words = _load_step(builder, panel, index)
+    words = _load_step(builder, panel, index, columns)
     sums = dict(carried)
     if per_word(left) == 1:
         _add_float_products(builder, sums, left_rows, index, _widen(builder, words, panel))
@@ -167,10 +178,10 @@ def _emit_loop(builder: Builder, parameters: _Parameters, rows: int) -> _Sums:
     return sums
 
 
-def _load_step(builder: Builder, panel: Value, index: Value) -> list[Value]:
-    step = builder.gep(panel, [builder.mul(index, INT64(PANEL))])
+def _load_step(builder: Builder, panel: Value, index: Value, columns: int) -> list[Value]:
+    step = builder.gep(panel, [builder.mul(index, INT64(columns))])
     words = []
-    for column in range(0, PANEL, LANES):
+    for column in range(0, columns, LANES):
         pointer = pointer_to(builder, WORDS, step, INT64(column * per_word(panel)))
         words.append(builder.load(pointer, align=4))
     return words

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from castwell.models.runners.protocol import PackedRows, pages_for
 
 SPAN_FIELDS = 4  # a first row, a row count, that row's position and where its page table starts
-_ROW_FIELDS = 3
+_ROW_FIELDS = 4
 
 
 class Batch(NamedTuple):
@@ -18,6 +18,7 @@ class Batch(NamedTuple):
     tokens: torch.Tensor
     positions: torch.Tensor
     slots: torch.Tensor
+    adapters: torch.Tensor
     spans: torch.Tensor
     page_tables: torch.Tensor
 
@@ -40,6 +41,7 @@ class BatchLayout(NamedTuple):
             *_padded(packed.tokens, self.rows, 0),
             *_padded(packed.positions, self.rows, 0),
             *_padded(packed.slots(), self.rows, spare_slot),
+            *_padded(packed.adapters, self.rows, 0),
             *_padded(spans, self.spans * SPAN_FIELDS, 0),
             *packed.page_tables,
         ]

@@ -14,42 +14,45 @@ from castwell.models.runners.cuda.layer_kernels import (
     silu_and_multiply,
 )
 from castwell.models.runners.cuda.linear import FORMATS, CudaLinear
+from castwell.models.runners.lora import Adapter
 from castwell.models.runners.stock import Attention
 from castwell.models.runners.tensor_cache import LayerCache, TensorCache
 
 _SILU_BLOCK = 1024
 
 
-def can_fuse(model: Any, context: int) -> bool:
+def can_fuse(model: Any, context: int, adapters: list[Adapter]) -> bool:
     if not llama.is_llama_style(model, context):
         return False
     decoder = llama.describe(model)
     is_power_of_two = decoder.dimensions.head_size.bit_count() == 1
-    return is_power_of_two and decoder.weight_formats() <= FORMATS
+    return is_power_of_two and decoder.weight_formats() <= FORMATS and decoder.takes(adapters)
 
 
 class _Layer:
-    def __init__(self, layer: llama.DecoderLayer) -> None:
+    def __init__(self, layer: llama.DecoderLayer, adapters: list[Adapter]) -> None:
         self.attention_norm = layer.attention_norm
-        self.qkv = CudaLinear(layer.qkv)
+        self.qkv = CudaLinear(layer.qkv, adapters)
         self.qk_norms = torch.cat(layer.qk_norms).float() if layer.qk_norms else None
-        self.output = CudaLinear(layer.output)
+        self.output = CudaLinear(layer.output, adapters)
         self.mlp_norm = layer.mlp_norm
-        self.gate_up = CudaLinear(layer.gate_up)
-        self.down = CudaLinear(layer.down)
+        self.gate_up = CudaLinear(layer.gate_up, adapters)
+        self.down = CudaLinear(layer.down, adapters)
 
 
 class FusedDecoder:
     @torch.no_grad()
-    def __init__(self, model: Any, cache: TensorCache, context: int) -> None:
+    def __init__(
+        self, model: Any, cache: TensorCache, context: int, adapters: list[Adapter]
+    ) -> None:
         decoder = llama.describe(model)
         self._cache = cache
         self._dimensions = decoder.dimensions
         self._embeddings = decoder.embeddings
         self._rope_cache = decoder.rope_cache(context)
-        self._layers = [_Layer(layer) for layer in decoder.layers]
+        self._layers = [_Layer(layer, adapters) for layer in decoder.layers]
         self._final_norm = decoder.final_norm
-        self._head = CudaLinear(decoder.head)
+        self._head = CudaLinear(decoder.head, adapters=[])
 
     def forward(self, batch: Batch) -> torch.Tensor:
         """Return the final hidden states."""
@@ -58,12 +61,15 @@ class FusedDecoder:
         for number, layer in enumerate(self._layers):
             cache = self._cache.layers[number]
             attention = Attention(number, self._dimensions.attention_scale)
-            qkv = layer.qkv(self._add_and_norm(residual, update, layer.attention_norm))
+            normed = self._add_and_norm(residual, update, layer.attention_norm)
+            qkv = layer.qkv(normed, batch.adapters)
             queries = self._rope_and_cache(qkv, layer.qk_norms, cache, batch)
-            update = layer.output(paged_attention(attention, queries, cache, batch).flatten(1))
+            attended = paged_attention(attention, queries, cache, batch).flatten(1)
+            update = layer.output(attended, batch.adapters)
 
-            gate_up = layer.gate_up(self._add_and_norm(residual, update, layer.mlp_norm))
-            update = layer.down(self._silu_and_multiply(gate_up))
+            normed = self._add_and_norm(residual, update, layer.mlp_norm)
+            gated = self._silu_and_multiply(layer.gate_up(normed, batch.adapters))
+            update = layer.down(gated, batch.adapters)
         return self._add_and_norm(residual, update, self._final_norm)
 
     def logits_from(self, results: torch.Tensor) -> torch.Tensor:

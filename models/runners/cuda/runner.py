@@ -14,6 +14,7 @@ from castwell.models.runners.cuda.fused_decoder import FusedDecoder, can_fuse
 from castwell.models.runners.cuda.graphs import Forward, can_capture, capture
 from castwell.models.runners.cuda.sampler import CudaSampler
 from castwell.models.runners.cuda.stock_decoder import StockDecoder
+from castwell.models.runners.lora import Adapter
 from castwell.models.runners.protocol import PAGE_TOKENS, Chunk, PackedRows, pack_rows
 from castwell.models.runners.tensor_cache import TensorCache
 from castwell.models.runners.tensors import fetch_logits, upload
@@ -39,14 +40,14 @@ class CudaRunner:
     limits = ACCELERATOR_LIMITS
     needs_profile_run = True
 
-    def __init__(self, model: Any, context: int) -> None:
+    def __init__(self, model: Any, context: int, adapters: list[Adapter]) -> None:
         self._device = model.device
         self._cache = TensorCache(model)
         self._decoder: _Decoder
-        if can_fuse(model, context):
-            self._decoder = FusedDecoder(model, self._cache, context)
+        if can_fuse(model, context, adapters):
+            self._decoder = FusedDecoder(model, self._cache, context, adapters)
         else:
-            self._decoder = StockDecoder(model, self._cache, BUCKETS[-1])
+            self._decoder = StockDecoder(model, self._cache, BUCKETS[-1], adapters)
 
         heads = model.config.get_text_config().num_attention_heads
         first_layer = next(iter(self._cache.layers.values()))

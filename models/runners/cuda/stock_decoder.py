@@ -7,12 +7,16 @@ import torch
 
 from castwell.models.runners.cuda.attention import paged_attention
 from castwell.models.runners.cuda.batch import Batch
+from castwell.models.runners.lora import Adapter, StockAdapters
 from castwell.models.runners.stock import Attention, stock_logits
 from castwell.models.runners.tensor_cache import TensorCache
 
 
 class StockDecoder:
-    def __init__(self, model: Any, cache: TensorCache, max_graph_rows: int) -> None:
+    def __init__(
+        self, model: Any, cache: TensorCache, max_graph_rows: int, adapters: list[Adapter]
+    ) -> None:
+        self._adapters = StockAdapters(model, adapters)
         self._model = model
         self._cache = cache
         # All graphs write to one buffer, as logits are large.
@@ -32,7 +36,9 @@ class StockDecoder:
     def eager_logits(self, batch: Batch, outputs: torch.Tensor | None) -> torch.Tensor:
         tokens = batch.tokens.long()
         positions = batch.positions.long()
-        return stock_logits(self._model, tokens, positions, outputs, partial(self._attend, batch))
+        attend = partial(self._attend, batch)
+        with self._adapters.applied(batch.adapters, outputs):
+            return stock_logits(self._model, tokens, positions, outputs, attend)
 
     def _attend(
         self,

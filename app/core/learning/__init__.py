@@ -1,0 +1,1 @@
+"""What labelled rows teach an extraction: examples to show, fields to set free, and confidence."""

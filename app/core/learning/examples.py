@@ -1,0 +1,116 @@
+"""Finds the labelled rows that are nearest to a text."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+MAX_SHOWN = 8
+SHOWN_CHARACTERS = 2400  # of the texts and records together; each costs time to read
+
+_COMPARED_CHARACTERS = 600  # at the start of a text, where it tells its kind and its sender
+_GRAM = 4  # characters, so that endings and languages without spaces need no rules
+_WORD = re.compile(r"\w+")
+_GAP = "\n...\n"
+_SOUGHT_CHARACTERS = 24  # of a value
+
+
+class Example(NamedTuple):
+    text: str
+    value: Any
+
+    @property
+    def size(self) -> int:
+        return len(self.text) + len(msgspec.json.encode(self.value))
+
+
+class Examples:
+    def __init__(self, rows: list[Example]) -> None:
+        self.rows = rows
+        self._index = None
+        size = sum(row.size for row in rows[:MAX_SHOWN])
+        if len(rows) > MAX_SHOWN or (len(rows) > 1 and size > SHOWN_CHARACTERS):
+            self._index = _index_of(rows)
+
+    def nearest(self, text: str, skips_same_text: bool = False) -> list[int]:
+        """Return the numbers of the rows to show, in order. A few are all shown as given.
+
+        The nearest goes last, where a model heeds it most. The others keep the order of the rows,
+        so texts that share some mostly share the first, which the prefix cache then has.
+        """
+        candidates = self._ranked(text)
+        if skips_same_text:
+            words = _words(text)
+            candidates = (each for each in candidates if _words(self.rows[each].text) != words)
+        chosen: list[int] = []
+        room = SHOWN_CHARACTERS
+        for number in candidates:
+            room -= self.rows[number].size
+            if len(chosen) == MAX_SHOWN or (chosen and room < 0):
+                break
+            chosen.append(number)
+        if self._index is None:
+            return chosen
+        return sorted(chosen[1:]) + chosen[:1]
+
+    def shown(self, numbers: list[int]) -> list[Example]:
+        return [_shortened(self.rows[number]) for number in numbers]
+
+    def _ranked(self, text: str) -> Iterator[int]:
+        if self._index is None:
+            yield from range(len(self.rows))
+            return
+        scores = self._index.get_scores(_grams(text))
+        for _ in self.rows:  # only the first few are wanted, so nothing is sorted
+            best = int(scores.argmax())
+            scores[best] = -np.inf
+            yield best
+
+
+def _index_of(rows: list[Example]) -> Any:
+    import bm25s
+
+    numbers: dict[str, int] = {}  # a list of these is far smaller than one of strings
+    corpus = [[numbers.setdefault(gram, len(numbers)) for gram in _grams(row.text)] for row in rows]
+    index = bm25s.BM25()
+    index.index((corpus, numbers), show_progress=False)
+    return index
+
+
+def _words(text: str) -> str:
+    return " ".join(_WORD.findall(text.casefold()))
+
+
+def _grams(text: str) -> list[str]:
+    padded = f" {_words(text[:_COMPARED_CHARACTERS])} ".ljust(_GRAM)
+    return [padded[start : start + _GRAM] for start in range(len(padded) - _GRAM + 1)]
+
+
+def _shortened(example: Example) -> Example:
+    """A long text is cut down to its start and the passages around its record's values."""
+    text = example.text
+    if len(text) <= SHOWN_CHARACTERS:
+        return example
+    places = [(0, 0), *_places_of(example.value, text)]
+    margin = max(SHOWN_CHARACTERS - sum(end - start for start, end in places), 0)
+    margin //= 2 * len(places)
+    passages: list[list[int]] = []
+    for start, end in sorted(places):
+        if passages and start - margin <= passages[-1][1]:
+            passages[-1][1] = max(end + margin, passages[-1][1])
+        else:
+            passages.append([max(start - margin, 0), end + margin])
+    return Example(_GAP.join(text[start:end] for start, end in passages), example.value)
+
+
+def _places_of(value: Any, text: str) -> Iterator[tuple[int, int]]:
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _places_of(inner, text)
+    elif value is not None and not isinstance(value, bool):
+        words = _WORD.findall(str(value).removesuffix(".0")[:_SOUGHT_CHARACTERS])
+        match = re.search(r"\W{0,3}".join(words), text, re.IGNORECASE)
+        if match:
+            yield match.start(), match.start() + len(str(value))

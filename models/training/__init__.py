@@ -1,0 +1,1 @@
+"""Fits a LoRA adapter, in a process of its own."""

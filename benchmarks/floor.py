@@ -37,7 +37,7 @@ def weights_per_row(model):
 
 def castwell_rate(model):
     """Return multiply-adds a second."""
-    runner = CpuRunner(model, CASTWELL_ROWS, usable_cores())
+    runner = CpuRunner(model, CASTWELL_ROWS, usable_cores(), adapters=[])
     runner.allocate(2)
     chunk = Chunk([0] * CASTWELL_ROWS, 0, [0, 1], [False] * CASTWELL_ROWS)
     return CASTWELL_ROWS * weights_per_row(model) / best_seconds(lambda: runner.run([chunk]))

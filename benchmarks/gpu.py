@@ -117,7 +117,7 @@ def measure(name, sizes, vocabulary, compiled):
     with DEVICE:
         model = AutoModelForCausalLM.from_config(config, dtype=DTYPE).eval()
     baselines = {batch: generate_seconds(model, vocabulary, batch) for batch in (1, BATCH)}
-    runner = CudaRunner(model, 4096)
+    runner = CudaRunner(model, 4096, adapters=[])
     runner.allocate(PAGES)
 
     weight_bytes = sum(parameter.nbytes for parameter in model.parameters())

@@ -13,7 +13,9 @@ from typing import Any
 _ORPHAN_POLL_SECONDS = 0.5
 
 
-def spawn(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
+def spawn(
+    module: str, variables: dict[str, str] | None = None
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """Return the child, and our end of the socket that it gets from `connect_to_parent`."""
     ours, theirs = socket.socketpair()
     with theirs:
@@ -21,7 +23,7 @@ def spawn(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
         command = [sys.executable, "-P", "-m", module, str(theirs.fileno()), str(os.getpid())]
         # By default glibc gives each thread a heap. It cannot trim those, and under the GIL they
         # gain nothing.
-        environment = {"MALLOC_ARENA_MAX": "1", **os.environ}
+        environment = {"MALLOC_ARENA_MAX": "1", **(variables or {}), **os.environ}
         # A group of its own keeps Ctrl-C from it while it is importing and cannot yet ignore that.
         child = subprocess.Popen(  # noqa: S603
             command,

@@ -60,6 +60,8 @@ def _variant(fields: dict[str, Any]) -> str | None:
         return "peft_type"
     if fields.get("init_lora_weights", True) not in _PLAIN_STARTS:
         return "init_lora_weights"
+    if fields.get("bias", "none") != "none":
+        return "bias"
     return next(filter(fields.get, _VARIANTS), None)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from castwell.app.cli.jobs import batch, extract
+from castwell.app.cli.learning import evaluate, tune
 from castwell.app.cli.options import EXISTING_FILE, POSITIVE, api_key_option, setting
 from castwell.app.cli.serve import serve
 
@@ -35,7 +36,7 @@ def bench(workload: Path | None, requests: int | None, skip: int, **options: Any
     click.echo(json.dumps(report, indent=2))
 
 
-@click.group(commands=[serve, batch, extract, bench])
+@click.group(commands=[serve, batch, extract, evaluate, tune, bench])
 @click.version_option(package_name="castwell")
 def main() -> None:
     """Make a language model answer in a JSON Schema, a regex or a grammar."""

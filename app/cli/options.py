@@ -1,6 +1,6 @@
 """What the commands' options share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,20 @@ ABOVE_ZERO = click.FloatRange(min=0, min_open=True)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-def setting(flag: str, description: str, **details: Any) -> Callable[[Any], Any]:
+def setting(
+    flag: str, description: str, aliases: Sequence[str] = (), **details: Any
+) -> Callable[[Any], Any]:
     """An option that is a variable too: `--max-queue` is CASTWELL_MAX_QUEUE."""
     name = flag.partition("/")[0].removeprefix("--")
     variable = "CASTWELL_" + name.replace("-", "_").upper()
     return click.option(
-        flag, help=description, envvar=variable, show_envvar=True, show_default=True, **details
+        flag,
+        *aliases,
+        help=description,
+        envvar=variable,
+        show_envvar=True,
+        show_default=True,
+        **details,
     )
 
 

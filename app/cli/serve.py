@@ -5,7 +5,9 @@ from typing import Any, get_args
 
 import click
 
+from castwell.app.cli.adapters import LORA_MODULES, TakingSeveralAdapters, adapter_folders
 from castwell.app.cli.options import ABOVE_ZERO, EXISTING_FILE, POSITIVE, checked_locale, setting
+from castwell.app.core.learning.examples import Example
 from castwell.app.core.settings import Settings
 from castwell.grammars.engines import EngineName
 from castwell.models.errors import StartError
@@ -14,9 +16,18 @@ from castwell.models.protocol import Dtype, OnLength, Quantization, WorkerSettin
 _DEFAULTS = Settings()
 _WORKER = _DEFAULTS.worker
 _LOCAL_TIMEOUT_SECONDS = 24 * 3600
+_FOR_SERVERS = (
+    "api_key",
+    "api_key_file",
+    "no_auth",
+    "allowed_host",
+    "endpoint",
+    "examples",
+    "lora",
+)
 
 
-@click.command()
+@click.command(cls=TakingSeveralAdapters)
 @setting("--model", "A Hugging Face model's name, or a folder.", default=_WORKER.model)
 @setting("--served-model-name", "The name that clients give, if not the model's own.")
 @setting("--host", "The address to listen on.", default=_DEFAULTS.host)
@@ -40,6 +51,18 @@ _LOCAL_TIMEOUT_SECONDS = 24 * 3600
 )
 @setting(
     "--endpoint", "NAME=module:Model or NAME=schema.json adds /generate/json/NAME.", multiple=True
+)
+@setting(
+    "--examples",
+    "NAME=FILE shows that endpoint's model the labelled rows nearest to each prompt.",
+    multiple=True,
+)
+@setting(
+    "--lora",
+    "NAME=DIR adds an adapter, which a request picks by `model`. Repeat it for several.",
+    aliases=[LORA_MODULES],
+    multiple=True,
+    callback=adapter_folders,
 )
 @setting(
     "--device",
@@ -162,18 +185,14 @@ def settings_from_environment(host: str) -> Settings:
     return _server_settings(**options)
 
 
-def local_settings(model: str | None, max_model_len: int | None) -> Settings:
-    """Return the settings of a model that only this process calls."""
+def local_settings(**given: Any) -> Settings:
+    """Return the settings of a model that only this process calls. None changes nothing."""
     options = _options_from_environment()
-    for name in ("api_key", "api_key_file", "no_auth", "allowed_host", "endpoint"):
+    for name in _FOR_SERVERS:
         del options[name]
-    if model:
-        options["model"] = model
     # No other caller needs protecting, and long documents wait their turn on a slow machine.
     options["request_timeout"] = max(options["request_timeout"], _LOCAL_TIMEOUT_SECONDS)
-    if max_model_len:
-        options["max_model_len"] = max_model_len
-    return _settings(options)
+    return _settings(options | {name: value for name, value in given.items() if value})
 
 
 def _options_from_environment() -> dict[str, Any]:
@@ -186,6 +205,7 @@ def _server_settings(
     no_auth: bool,
     allowed_host: tuple[str, ...],
     endpoint: tuple[str, ...],
+    examples: tuple[str, ...],
     **options: Any,
 ) -> Settings:
     from castwell.app.http.access import is_loopback
@@ -194,6 +214,9 @@ def _server_settings(
     options["api_keys"] = tuple(dict.fromkeys(filter(None, keys)))
     options["allowed_hosts"] = allowed_host
     options["endpoints"] = endpoint
+    options["examples"] = dict(
+        _read_examples(each, endpoint, options["locale"]) for each in examples
+    )
     settings = _settings(options)
     if not (settings.api_keys or no_auth or is_loopback(settings.host)):
         danger = f"anyone who can reach {settings.host} could use the server"
@@ -206,6 +229,21 @@ def _settings(options: dict[str, Any]) -> Settings:
     names = options.keys() & WorkerSettings.__struct_fields__
     worker = WorkerSettings(**{name: options.pop(name) for name in names})
     return Settings(worker, **options)
+
+
+def _read_examples(
+    option: str, endpoints: tuple[str, ...], locale: str | None
+) -> tuple[str, list[Example]]:
+    from castwell.app.http.endpoints import load_endpoint
+    from castwell.app.records.labelled.reading import Reading, read_labelled
+
+    name, _, file = option.partition("=")
+    endpoint = next((each for each in endpoints if each.startswith(f"{name}=")), None)
+    if endpoint is None or not Path(file).is_file():
+        message = f"{option} is not NAME=FILE, with an --endpoint's name and a file that exists"
+        raise click.BadParameter(message, param_hint="--examples")
+    schema = load_endpoint(endpoint).schema
+    return name, read_labelled(Path(file), schema, Reading(locale=locale)).examples
 
 
 def _read_keys(path: Path | None) -> list[str]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from castwell.app.core.errors import ServiceError
+from castwell.app.core.learning.examples import Example
 from castwell.models.protocol import OnLength, WorkerSettings
 
 
@@ -17,6 +18,7 @@ class Settings:
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     allowed_hosts: tuple[str, ...] = ()
     endpoints: tuple[str, ...] = ()
+    examples: dict[str, list[Example]] = field(default_factory=dict, repr=False)  # by endpoint
     max_queue: int = 1024
     request_timeout: float = 600
     hang_seconds: float = 120

@@ -31,7 +31,10 @@ from castwell.app.http.requests import HttpRequest, ServerState
 class Application:
     def __init__(self, settings: Settings) -> None:
         self.service = Service(settings)
-        self._endpoints = [load_endpoint(option) for option in settings.endpoints]
+        self._endpoints = []
+        for endpoint in map(load_endpoint, settings.endpoints):
+            rows = settings.examples.get(endpoint.name)
+            self._endpoints.append(endpoint.taught_by(rows, settings.locale) if rows else endpoint)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[asyncio.Task[None]]:

@@ -15,6 +15,8 @@ from castwell.app.api.constraints import ConstraintField
 from castwell.app.api.native import JsonFields
 from castwell.app.api.schema_files import find_fault, load_schema
 from castwell.app.core.errors import ServiceError
+from castwell.app.core.learning.examples import Example, Examples
+from castwell.app.core.learning.quoting import find_quoting, free_fields
 from castwell.app.core.requests import Caller, Request, Validate
 from castwell.app.core.service import Service
 from castwell.app.core.settings import Settings
@@ -30,6 +32,11 @@ class Endpoint:
     name: str
     schema: dict[str, Any]
     model: type[BaseModel] | None = None
+    examples: Examples | None = None
+
+    def taught_by(self, rows: list[Example], locale: str | None) -> Endpoint:
+        free = free_fields(find_quoting(self.schema, rows, locale))
+        return replace(self, examples=Examples(rows, free))
 
     @property
     def _path(self) -> str:
@@ -66,6 +73,8 @@ class Endpoint:
         instruction = self.schema.get("description")
         if instruction and not request.describe_schema:  # the schema's outline would have it
             request = request.with_instruction(str(instruction))
+        if self.examples and not request.examples:
+            request = replace(request, examples=self.examples)
         method = None
         if self.model:
             method = Validate(self._title, partial(find_fault, self.model))

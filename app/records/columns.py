@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from datetime import date
 from typing import Any, NamedTuple
 
-import msgspec
-
 from castwell.app.core.outline import resolve
-from castwell.app.records.rows import Input, Result
+from castwell.app.records.rows import Input, Result, single_confidences
 
 # With any other keyword, an object may have keys that `properties` does not list.
 _SIMPLE_KEYWORDS = {
@@ -68,7 +66,8 @@ class Columns:
         cells = [_value_at(result.value, field.path) for field in self._fields]
         cells += [result.status, result.note]
         if "confidence" in self._extras:
-            cells.append(_lowest_confidence(result))
+            # Sorting by the lowest brings up the rows to check.
+            cells.append(min(single_confidences(result).values(), default=None))
         if "sources" in self._extras:
             cells.append(result.sources or None)
         return cells
@@ -80,12 +79,9 @@ def _value_at(value: Any, path: tuple[str, ...]) -> Any:
     return value
 
 
-def _lowest_confidence(result: Result) -> float | None:
-    """Of the single values, so that sorting by it brings up the rows to check."""
-    if result.confidence is msgspec.UNSET or not result.confidence:
-        return None
-    containers = {pointer.rpartition("/")[0] for pointer in result.confidence if pointer}
-    return min(each for pointer, each in result.confidence.items() if pointer not in containers)
+def field_paths(schema: Any) -> list[tuple[str, ...]]:
+    """Return the keys that lead to each field that gets a column."""
+    return [field.path for field in _dotted(schema, schema, ())]
 
 
 def _keys_of(schema: Any) -> list[str]:

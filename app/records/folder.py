@@ -18,18 +18,18 @@ _LEFT_BY_PROGRAMS = re.compile(r"\..*|~\$.*|thumbs\.db|desktop\.ini|__macosx", r
 
 
 class Folder:
-    """`path` may also be one document. The job's own files are no documents."""
+    """`path` may also be one document. The job's output and other `inputs` are no documents."""
 
     separator = ","
     is_csv = False
     notice = ""
 
-    def __init__(self, path: Path, output: Path, schema: Path) -> None:
+    def __init__(self, path: Path, output: Path, inputs: list[Path]) -> None:
         self.path = path
         self.columns = [NAME]
         self.date_columns: dict[str, type[date]] = {}
         base = path if path.is_dir() else path.parent
-        files = [file for file in _files_in(path) if not _is_own(file, output, schema)]
+        files = [file for file in _files_in(path) if not _is_own(file, output, inputs)]
         if not files:
             raise click.ClickException(f"{path} has no files")
         self._rows = [_row_for(file, base) for file in sorted(files)]
@@ -54,11 +54,11 @@ def _files_in(path: Path) -> Iterator[Path]:
         yield from (parent / name for name in names if not _LEFT_BY_PROGRAMS.fullmatch(name))
 
 
-def _is_own(file: Path, output: Path, schema: Path) -> bool:
+def _is_own(file: Path, output: Path, inputs: list[Path]) -> bool:
     """Another job's output is known by the file that it keeps beside it."""
     if ".castwell" in file.suffixes or file.with_name(f"{file.name}.castwell").exists():
         return True
-    return file.resolve() in (output.resolve(), schema.resolve())
+    return file.resolve() in map(Path.resolve, [output, *inputs])
 
 
 def _row_for(file: Path, base: Path) -> Row:

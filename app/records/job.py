@@ -3,7 +3,8 @@
 import asyncio
 import sys
 from collections import Counter, deque
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -18,11 +19,12 @@ from castwell.app.client.transport import Transport
 from castwell.app.records.output import Output
 from castwell.app.records.rows import Input, Result, Row
 from castwell.app.records.tasks import CONCURRENCY, Task
+from castwell.models import errors as worker_errors
 
 SOME_ROWS_MARKED = 3
+RESUME = "run the same command again to resume"
 
 _WINDOW = 1024  # rows held while an earlier one is unfinished
-_RESUME = "run the same command again to resume"
 
 _Pending = deque[asyncio.Task[tuple[int, Result]]]
 
@@ -39,17 +41,24 @@ def run(job: Job, transport: Transport) -> int:
     """Return the exit status."""
     if job.rows.notice:
         click.echo(f"{job.rows.path}: {job.rows.notice}", err=True)
-    try:
+    with explained(RESUME):
         statuses = Counter(asyncio.run(_convert(job, transport)))
-    except KeyboardInterrupt:
-        raise click.ClickException(f"interrupted; {_RESUME}") from None
-    except StartError as error:
-        raise click.ClickException(str(error)) from None
-    except CastwellError as error:  # trouble that is no verdict on one row
-        raise click.ClickException(f"{error}; {_RESUME}") from None
     counts = [f"{count} {status}" for status, count in statuses.most_common()]
     click.echo(", ".join([f"{job.output}: {statuses.total()} rows", *counts]), err=True)
     return SOME_ROWS_MARKED if statuses.keys() - {"ok"} else 0
+
+
+@contextmanager
+def explained(consequence: str) -> Iterator[None]:
+    """Make one line for the user of whatever stops a command."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise click.ClickException(f"interrupted; {consequence}") from None
+    except (StartError, worker_errors.StartError) as error:
+        raise click.ClickException(str(error)) from None
+    except CastwellError as error:  # trouble that is no verdict on one row
+        raise click.ClickException(f"{error}; {consequence}") from None
 
 
 async def _convert(job: Job, transport: Transport) -> list[str]:
@@ -57,7 +66,7 @@ async def _convert(job: Job, transport: Transport) -> list[str]:
     connection = Connection(transport, CONCURRENCY, on_busy=say_busy_once)
     task = job.task
     try:
-        await _check_schema(connection, task.shape.schema)
+        await check_schema(connection, task.shape.schema)
         with closing(Output(job.output, job.rows, task.shape, task.options)) as output:
             try:
                 await _write_remaining(job, connection, output)
@@ -71,7 +80,7 @@ async def _convert(job: Job, transport: Transport) -> list[str]:
         await connection.close()
 
 
-async def _check_schema(connection: Connection, schema: Any) -> None:
+async def check_schema(connection: Connection, schema: Any) -> None:
     try:
         await connection.call("check", {"schema": schema}, dict[str, Any])
     except (RequestError, ServerError) as error:
@@ -83,6 +92,7 @@ async def _write_remaining(job: Job, connection: Connection, output: Output) -> 
         return index, await job.task.result_of(row, connection)
 
     rows, count = output.rows_left(job.retry_failed)
+    rows = job.task.in_best_order(rows)
     pending = _Pending()
     total = job.rows.row_count
     hidden = not sys.stderr.isatty()
@@ -98,7 +108,7 @@ async def _write_remaining(job: Job, connection: Connection, output: Output) -> 
                 output.write(results)
                 bar.update(len(results))
     finally:
-        await _cancel(pending)
+        await cancel_all(pending)
 
 
 async def _take_finished(pending: _Pending) -> list[tuple[int, Result]]:
@@ -111,7 +121,7 @@ async def _take_finished(pending: _Pending) -> list[tuple[int, Result]]:
     return results
 
 
-async def _cancel(tasks: _Pending) -> None:
+async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
     """Requests must have ended before their connections close."""
     while running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=0.1)

@@ -203,3 +203,8 @@ def reporting_errors(path: Path) -> Iterator[None]:
     except OSError as error:
         advice = "once that is put right, the same command resumes"
         raise click.ClickException(f"cannot write {path}: {error.strerror}; {advice}") from None
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -95,3 +95,9 @@ def _as_cell(value: Any) -> str:
     if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
         return f"'{value}"  # the apostrophe keeps a spreadsheet from running it
     return as_text(value)
+
+
+def unescaped(cell: str) -> str:
+    """Take away the apostrophe that `_as_cell` puts before a formula."""
+    rest = cell.removeprefix("'")
+    return rest if rest.lstrip().startswith(_FORMULA_STARTS) else cell

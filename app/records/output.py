@@ -16,7 +16,7 @@ import msgspec
 from castwell.app.records import exporting, formats
 from castwell.app.records.columns import Columns
 from castwell.app.records.folder import NAME, Folder
-from castwell.app.records.journal import MOVE_IT, Journal, replacing
+from castwell.app.records.journal import MOVE_IT, Journal, digest_of, replacing
 from castwell.app.records.layout import CsvLayout, JsonLinesLayout, Layout
 from castwell.app.records.matching import Entry, match
 from castwell.app.records.reading import Table
@@ -72,7 +72,7 @@ class Output:
     def _check_export(self) -> None:
         if not (self._export and self._path.exists()):
             return
-        if _digest_of(self._path) not in self._journal.progress.exports:
+        if digest_of(self._path) not in self._journal.progress.exports:
             raise self._journal.not_ours_error()
 
     def _match_rows(self) -> None:
@@ -151,8 +151,8 @@ class Output:
         progress = self._journal.progress
         with replacing(self._path) as fresh:
             self._export(fresh, self)
-            earlier = [_digest_of(self._path)] if self._path.exists() else []
-            progress.exports = [*earlier, _digest_of(fresh)]
+            earlier = [digest_of(self._path)] if self._path.exists() else []
+            progress.exports = [*earlier, digest_of(fresh)]
             self._journal.save_progress()
 
     def __iter__(self) -> Iterator[Result]:
@@ -181,8 +181,3 @@ def _formats_for(path: Path, rows: Input, shape: Shape) -> tuple[Layout, _Export
 def _keys_in_order(shape: Shape) -> str:
     """The order of a schema's keys is that of the record's, so it must not be sorted away."""
     return msgspec.json.encode(shape.schema).decode()
-
-
-def _digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -45,7 +45,8 @@ class Table:
         self.columns: list[str] = []
         self.date_columns: dict[str, type[date]] = {}
         try:
-            self.is_csv = not (self.source.kind or _is_json(self.source))
+            self.is_json = not self.source.kind and _is_json(self.source)
+            self.is_csv = not (self.source.kind or self.is_json)
             self._rows = self._open_rows(header_line, sheet)
             self._count_rows_and_find_columns()
         except UnicodeError:

@@ -44,5 +44,12 @@ class Input(Protocol):
     def close(self) -> None: ...
 
 
+def single_confidences(result: Result) -> dict[str, float]:
+    """Return those of the values that hold no others, by pointer."""
+    confidences = result.confidence or {}
+    containers = {pointer.rpartition("/")[0] for pointer in confidences if pointer}
+    return {pointer: each for pointer, each in confidences.items() if pointer not in containers}
+
+
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -3,8 +3,9 @@
 import asyncio
 import mimetypes
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,9 @@ from castwell.app.client.errors import RequestError, ServerError
 from castwell.app.client.transport import Operation
 from castwell.app.documents.document import Document, DocumentError
 from castwell.app.documents.pool import DocumentPool
+from castwell.app.records.labelled.showing import GROUPED_ROWS, ExampleFields
 from castwell.app.records.output import Shape
-from castwell.app.records.rows import Result, Row
+from castwell.app.records.rows import Result, Row, single_confidences
 
 CONCURRENCY = 48
 
@@ -53,6 +55,9 @@ class Task(ABC):
 
     @abstractmethod
     async def _answer(self, row: Row, connection: Connection) -> Result: ...
+
+    def in_best_order(self, rows: Iterator[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
+        return rows
 
     def close(self) -> None:  # noqa: B027 (only some hold anything)
         pass
@@ -121,10 +126,14 @@ class ExtractTask(Task):
         schema: Any,
         model: type[BaseModel] | None,
         fields: dict[str, Any],
-        column: str,
-        encoding: str,
+        column: str = "text",
+        encoding: str = "UTF-8",
+        examples: ExampleFields | None = None,
+        min_confidence: float | None = None,
     ) -> None:
         super().__init__(schema, model, fields)
+        self._examples = examples
+        self._min_confidence = min_confidence or 0
         self._encoding = encoding
         self._documents = DocumentPool()
         self._slots = asyncio.Semaphore(CONCURRENCY)
@@ -135,20 +144,41 @@ class ExtractTask(Task):
     def close(self) -> None:
         self._documents.close()
 
+    def in_best_order(self, rows: Iterator[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
+        """Rows that begin with the same examples go together, while the cache has those."""
+        examples = self._examples
+        if examples is None:
+            yield from rows
+            return
+        for group in batched(rows, GROUPED_ROWS, strict=False):
+            yield from sorted(group, key=lambda pair: examples.nearest(pair[1].prompt))
+
     async def _answer(self, row: Row, connection: Connection) -> Result:
         async with self._slots:
             try:
                 document = await self._read(row.file) if row.file else Document(row.prompt)
             except DocumentError as error:
                 return self._without_record(row, "failed", f"the file {error}")
+            fields = {"text": document.text}
+            if self._examples:
+                fields |= self._examples.for_text(document.text)
             async with self._room.taken(len(document.text)):
-                result = await self._ask(row, connection, "extract", {"text": document.text})
+                result = await self._ask(row, connection, "extract", fields)
+        self._mark_if_unsure(result)
         if row.file:
             result.document = document.text
         if document.unread_pages:
             pages = ", ".join(map(str, document.unread_pages))
             _mark(result, "partial", f"scanned pages were not read: {pages}")
         return result
+
+    def _mark_if_unsure(self, result: Result) -> None:
+        """This status goes before any other, so that it finds all the rows to check."""
+        confidences = single_confidences(result).items()
+        unsure = [pointer for pointer, each in confidences if each < self._min_confidence]
+        if unsure:
+            _mark(result, "review", f"unsure: {' '.join(unsure)}")
+            result.status = "review"
 
     async def _read(self, file: Path) -> Document:
         media_type, _ = mimetypes.guess_file_type(file)

@@ -9,33 +9,36 @@ import torch
 from castwell.models.runners.stock import Attention, attend_causally, stock_logits
 
 
-class Lesson(NamedTuple):
+class Piece(NamedTuple):
+    """A sample, as one step uses it."""
+
     tokens: list[int]
     targets: list[int]  # the indexes of the tokens to predict
 
 
-def in_packs(lessons: list[Lesson], max_rows: int) -> Iterator[list[Lesson]]:
-    """A pack has at most so many rows, unless it is one long lesson."""
-    pack: list[Lesson] = []
-    for lesson in lessons:
-        if pack and rows_of([*pack, lesson]) > max_rows:
+def in_packs(pieces: list[Piece], max_rows: int) -> Iterator[list[Piece]]:
+    """A pack has at most so many rows, unless it is one long piece."""
+    pack: list[Piece] = []
+    for piece in pieces:
+        if pack and rows_of([*pack, piece]) > max_rows:
             yield pack
             pack = []
-        pack.append(lesson)
-    yield pack
+        pack.append(piece)
+    if pack:
+        yield pack
 
 
-def rows_of(pack: list[Lesson]) -> int:
-    return sum(len(lesson.tokens) for lesson in pack) - (len(pack) - 1) * _shared_rows(pack)
+def rows_of(pack: list[Piece]) -> int:
+    return sum(len(piece.tokens) for piece in pack) - (len(pack) - 1) * _shared_rows(pack)
 
 
-def _shared_rows(pack: list[Lesson]) -> int:
+def _shared_rows(pack: list[Piece]) -> int:
     """They end before any row whose logits are wanted."""
-    prompts = [lesson.tokens[: min(lesson.targets) - 1] for lesson in pack]
+    prompts = [piece.tokens[: min(piece.targets) - 1] for piece in pack]
     return len(commonprefix(prompts))
 
 
-def logits_and_targets(model: Any, pack: list[Lesson]) -> tuple[torch.Tensor, torch.Tensor]:
+def logits_and_targets(model: Any, pack: list[Piece]) -> tuple[torch.Tensor, torch.Tensor]:
     """Only the rows that predict a target go through the head."""
     shared = _shared_rows(pack)
     tokens = pack[0].tokens[:shared]
@@ -43,11 +46,11 @@ def logits_and_targets(model: Any, pack: list[Lesson]) -> tuple[torch.Tensor, to
     sizes = [shared]
     outputs = []
     targets = []
-    for lesson in pack:
-        end = max(lesson.targets)  # nothing is read from the last target's row
-        outputs += [len(tokens) + index - 1 - shared for index in lesson.targets]
-        targets += [lesson.tokens[index] for index in lesson.targets]
-        tokens += lesson.tokens[shared:end]
+    for piece in pack:
+        end = max(piece.targets)  # nothing is read from the last target's row
+        outputs += [len(tokens) + index - 1 - shared for index in piece.targets]
+        targets += [piece.tokens[index] for index in piece.targets]
+        tokens += piece.tokens[shared:end]
         positions += range(shared, end)
         sizes.append(end - shared)
 

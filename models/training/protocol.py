@@ -16,7 +16,7 @@ class Train(NamedTuple):
     settings: WorkerSettings
     training: list[Exchange]
     held_out: list[Exchange]
-    epochs: int | None  # None for as many as suit the number of rows
+    epochs: float | None  # None for as many as suit the number of rows
     checkpoint: Path  # from which it goes on, if it is there
     output: Path  # for peft's files
 

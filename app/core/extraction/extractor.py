@@ -49,7 +49,10 @@ class Extractor:
         if tuning:
             free = tuning.free_fields
         elif request.examples:
-            free = free_fields(find_quoting(schema, request.examples.rows, request.values.locale))
+            free = request.examples.free_fields
+            if free is None:
+                rows = request.examples.rows
+                free = free_fields(find_quoting(schema, rows, request.values.locale))
         self._plan = Plan(self._constraint, free)
 
         # A model that has been taught writes a label better than its scores would choose one.

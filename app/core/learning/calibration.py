@@ -54,4 +54,4 @@ def _features(confidences: list[float]) -> NDArray[np.float64]:
 
 
 def _sigmoid(log_odds: NDArray[np.float64]) -> NDArray[np.float64]:
-    return 1 / (1 + np.exp(-log_odds))
+    return np.exp(-np.logaddexp(0, -log_odds), dtype=np.float64)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from castwell.app.core.learning.places import FieldPath
+
 MAX_SHOWN = 8
 SHOWN_CHARACTERS = 2400  # of the texts and records together; each costs time to read
 
@@ -27,8 +29,10 @@ class Example(NamedTuple):
 
 
 class Examples:
-    def __init__(self, rows: list[Example]) -> None:
+    def __init__(self, rows: list[Example], free_fields: list[FieldPath] | None = None) -> None:
+        """Give `free_fields` if many requests will use these rows, as finding them takes time."""
         self.rows = rows
+        self.free_fields = free_fields
         self._index = None
         size = sum(row.size for row in rows[:MAX_SHOWN])
         if len(rows) > MAX_SHOWN or (len(rows) > 1 and size > SHOWN_CHARACTERS):
@@ -42,8 +46,8 @@ class Examples:
         """
         candidates = self._ranked(text)
         if skips_same_text:
-            words = _words(text)
-            candidates = (each for each in candidates if _words(self.rows[each].text) != words)
+            words = words_of(text)
+            candidates = (each for each in candidates if words_of(self.rows[each].text) != words)
         chosen: list[int] = []
         room = SHOWN_CHARACTERS
         for number in candidates:
@@ -79,12 +83,13 @@ def _index_of(rows: list[Example]) -> Any:
     return index
 
 
-def _words(text: str) -> str:
+def words_of(text: str) -> str:
+    """Two texts with the same words are copies."""
     return " ".join(_WORD.findall(text.casefold()))
 
 
 def _grams(text: str) -> list[str]:
-    padded = f" {_words(text[:_COMPARED_CHARACTERS])} ".ljust(_GRAM)
+    padded = f" {words_of(text[:_COMPARED_CHARACTERS])} ".ljust(_GRAM)
     return [padded[start : start + _GRAM] for start in range(len(padded) - _GRAM + 1)]
 
 

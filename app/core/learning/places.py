@@ -19,6 +19,7 @@ class Place:
         self.own: list[Subschema] = [each for each in schemas if isinstance(each, dict)]
         self.schemas = _with_branches(root, self.own)
         self._members: dict[str, Place] = {}
+        self._items: Place | None = None
 
     @classmethod
     def of(cls, root: Any) -> Place:
@@ -36,7 +37,10 @@ class Place:
     def item(self, index: int = 0) -> Place:
         tuples = [each for each in self.values_of("prefixItems") if isinstance(each, list)]
         schemas = [each[index] for each in tuples if index < len(each)]
-        return Place(self._root, schemas or self.values_of("items"), self.path)
+        if schemas:
+            return Place(self._root, schemas, self.path)
+        self._items = self._items or Place(self._root, self.values_of("items"), self.path)
+        return self._items
 
     def at(self, path: FieldPath) -> Place:
         place = self
@@ -60,6 +64,15 @@ class Place:
     def constants(self) -> list[Any]:
         enums = (each for each in self.values_of("enum") if isinstance(each, list))
         return self.values_of("const") + [constant for each in enums for constant in each]
+
+    @property
+    def allows_null(self) -> bool:
+        if self.types or self.constants:
+            return "null" in self.types or None in self.constants
+        return not self.objects
+
+    def lists(self, key: str) -> bool:
+        return any(key in each["properties"] for each in self.objects)
 
     def branch_for(self, value: dict[str, Any]) -> Subschema:
         """Return the object that has most of the value's keys, and then the fewest others."""

@@ -99,7 +99,8 @@ def _tile_product(columns: int) -> Callable[..., None]:
         The result is added to `out` if `accumulate` is set, and otherwise replaces it.
         """
         pointers = [builder.gep(block.array, [block.start]) for block in (left, right, out)]
-        arguments = [*pointers, left.stride, out.stride, rows, depth, accumulate, *ahead]
+        numbers: list[Value] = [left.stride, out.stride, rows, depth, accumulate, *ahead]
+        arguments = pointers + numbers
         name = f"castwell_tile_{columns}_{item_type(left.array)}_{item_type(right.array)}"
         signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
         function = cgutils.get_or_insert_function(builder.module, signature, name)

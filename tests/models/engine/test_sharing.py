@@ -31,7 +31,7 @@ def test_copies_send_and_hold_what_they_share_once():
     prompt = ChatPrompt(document="x" * 9999, template_options={"x": 2**64})
     first = Generate(prompt, Constraint("regex", "a" * 99_999), Sampling(logit_bias={7: 1.0}))
     requests = [msgspec.structs.replace(first, sample=number) for number in range(32)]
-    packer = Packer("group", tenant=0)
+    packer = Packer("group", tenant=0, adapter=0)
     unpacker = Unpacker()
     frames = [msgspec.msgpack.encode(packer.pack(str(each.sample), each)) for each in requests]
     assert sum(map(len, frames[1:])) < 20_000
@@ -42,7 +42,7 @@ def test_copies_send_and_hold_what_they_share_once():
 
 def test_a_value_that_failed_to_go_with_one_request_goes_with_the_next():
     request = Generate(TextPrompt("shared"))
-    packer = Packer("group", tenant=0)
+    packer = Packer("group", tenant=0, adapter=0)
     with pytest.raises(TypeError):
         packer.pack("0", msgspec.structs.replace(request, stop=(object(),)))
     assert Unpacker().unpack(packer.pack("1", request)) == request
@@ -119,7 +119,7 @@ def make_step_loop():
     compile_noise()  # or the first step is charged for that
     vocabulary = Vocabulary(byte_level_tokenizer(290).to_str(), 300, [2])
     compiled = compiler_for(vocabulary)(Constraint("regex", "[0-9]{12}"))
-    runner = PortableRunner(tiny_model("llama"))
+    runner = PortableRunner(tiny_model("llama"), [])
     runner.allocate(8)
     requests = [([3 + row] * 9, compiled, Sampling(seed=row), 30) for row in range(4)]
     return lambda: step_loop_with(runner, 8, vocabulary, requests)

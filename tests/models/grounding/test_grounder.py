@@ -42,7 +42,7 @@ def extract(compile_constraint, vocabulary):
         cursor, mentions = first_cursor(Group("", 0), request, compiled, NO_BANS)
         guide = Guide(compiled, vocabulary, budget, closing=True, start=cursor)
         sampler = Sampler(Sampling(temperature=0), Sampling(), [], vocabulary.size)
-        grounder = Grounder(guide, sampler, mentions, {})
+        grounder = Grounder(guide, sampler, mentions, request.grounding)
         while not guide.is_finished:
             logits = logits_for(guide.output)
             tokens = grounder.candidates(

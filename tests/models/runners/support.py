@@ -44,8 +44,8 @@ _NEW_TOKENS = 40
 _WRONG_DRAFT = [7, 7, 7]
 
 
-def runner_for(model):
-    return choose_runner(model, CONTEXT, threads=2, probe_tokens=list(range(3, 23))).runner
+def runner_for(model, adapters=()):
+    return choose_runner(model, CONTEXT, 2, list(range(3, 23)), list(adapters)).runner
 
 
 def worst_error(model, runner):

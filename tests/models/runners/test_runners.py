@@ -30,7 +30,7 @@ def test_weights_from_a_bfloat16_checkpoint_lose_nothing_in_float32():
     model = tiny_model("llama")
     for parameter in model.parameters():
         parameter.data = parameter.data.bfloat16().float()
-    assert worst_error(model, CpuRunner(model, CONTEXT, threads=3)) < 1e-3
+    assert worst_error(model, CpuRunner(model, CONTEXT, threads=3, adapters=[])) < 1e-3
 
 
 def test_bfloat16_is_within_its_rounding():

@@ -13,6 +13,7 @@ from castwell.models.runners import stock
 from castwell.models.runners.cuda import runner as cuda_runner
 from castwell.models.runners.cuda.runner import CudaRunner
 from castwell.models.runners.protocol import Chunk
+from tests.models.adapters import AT_THE_ENDS, IN_LAYERS, assert_mixed_batch_matches_peft
 from tests.models.runners.support import (
     FAMILIES,
     LLAMA3_ROPE,
@@ -45,7 +46,7 @@ def test_logits_match_the_stock_model(device, monkeypatch, family, options):
     """The first pass is eager. Then come padded buckets, with few and with many context splits."""
     monkeypatch.setattr(cuda_runner, "BUCKETS", (1, 4, 8))
     model = tiny_model(family, **options).to(device)
-    runner = CudaRunner(model, CONTEXT)
+    runner = CudaRunner(model, CONTEXT, [])
     runner.allocate(5)
     texts = {"long": list(range(100, 175)), "short": list(range(3, 12))}
     expected = {name: stock_logits(model, text) for name, text in texts.items()}
@@ -66,6 +67,16 @@ def test_logits_match_the_stock_model(device, monkeypatch, family, options):
     check_pass(("short", 3, 6), ("long", 69, 72))
     check_pass(("long", 72, 74), ("short", 6, 7))
     check_pass(("long", 74, 75))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::UserWarning")
+@pytest.mark.parametrize("configs", [IN_LAYERS[1:], AT_THE_ENDS], ids=["fused", "stock"])
+def test_a_batch_of_several_adapters_matches_peft(device, monkeypatch, tmp_path, configs):
+    monkeypatch.setattr(cuda_runner, "BUCKETS", (8,))
+    model = tiny_model("llama", num_attention_heads=2, num_key_value_heads=1).to(device)
+    assert_mixed_batch_matches_peft(
+        model, tmp_path, configs, lambda model, adapters: CudaRunner(model, CONTEXT, adapters)
+    )
 
 
 @pytest.mark.parametrize(("family", "options"), PORTABLE_FAMILIES)

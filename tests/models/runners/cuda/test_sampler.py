@@ -35,7 +35,7 @@ def test_the_device_picks_what_the_host_does(device, vocabulary, monkeypatch, en
         Sampling(temperature=1.3, seed=1, frequency_penalty=1.0),
         Sampling(temperature=0.9, seed=2, top_k=5, top_p=0.8, min_p=0.05),
     ]
-    runner = PortableRunner(tiny_model("llama").to(device))
+    runner = PortableRunner(tiny_model("llama").to(device), [])
     runner.allocate(8)
 
     def texts(**parts):
@@ -63,7 +63,7 @@ def test_the_device_picks_what_the_host_does(device, vocabulary, monkeypatch, en
 def test_halves_that_overlap_give_the_same_texts_across_preemption_and_aborts(device, vocabulary):
     compiled = compiler_for(vocabulary)(Constraint("regex", "(0123|4567){4}[a-z]{4}"))
     requests = [([3 + row] * (50 + 2 * row), compiled, Sampling(seed=row), 30) for row in range(6)]
-    runner = PortableRunner(tiny_model("llama").to(device))
+    runner = PortableRunner(tiny_model("llama").to(device), [])
     runner.allocate(7)
     expected = texts_from(step_loop_with(runner, 7, vocabulary, requests))
 
@@ -94,7 +94,7 @@ def test_halves_that_overlap_give_the_same_texts_across_preemption_and_aborts(de
 )
 def test_the_profile_run_checks_the_sampling_kernel(device, monkeypatch, fault, words):
     monkeypatch.setattr(cuda_runner, "BUCKETS", (1,))
-    runner = CudaRunner(tiny_model("llama").to(device), CONTEXT)
+    runner = CudaRunner(tiny_model("llama").to(device), CONTEXT, [])
     runner.allocate(1)
     if fault:
         fetch = CudaSamples.logits
@@ -111,7 +111,7 @@ def test_the_profile_run_checks_the_sampling_kernel(device, monkeypatch, fault, 
 
 
 def test_a_runner_that_offers_no_sampler_is_profiled_without_a_fault(device):
-    runner = PortableRunner(tiny_model("llama").to(device))
+    runner = PortableRunner(tiny_model("llama").to(device), [])
     profile = profile_run(runner, device, context=4, prefill_rows=5, outputs=7)
     assert profile.sampler is None
     assert profile.sampler_fault is None

@@ -1,0 +1,1 @@
+"""`castwell eval`: extracts labelled rows, and says how right the records are."""

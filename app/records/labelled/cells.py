@@ -1,0 +1,95 @@
+"""Reads a column of a table as the values of a field, however people type those."""
+
+import json
+import re
+from typing import Any
+
+from castwell.app.core.learning.places import Place
+from castwell.app.records.layout import unescaped
+from castwell.app.records.rows import as_text
+from castwell.grammars.values.amounts import amounts_by_place
+from castwell.grammars.values.dates import Dates
+from castwell.grammars.values.source import Meaning
+
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_SAMPLE_CELLS = 1000  # from which a column's decimal mark and order of dates are told
+_AMOUNT = re.compile(r"(?P<before>[^\d(]{0,5}?)(?P<digits>\d(?:[\d.,'\s]*\d)?)[^\w%)-]*([A-Z]{3})?")
+_MIDNIGHT = re.compile(r"[T ]00:00(:00)?$")  # as a spreadsheet adds it to a date
+
+
+class CellReader:
+    """What it cannot read it leaves as it is, for the schema to refuse."""
+
+    def __init__(self, place: Place, cells: list[Any], locale: str | None) -> None:
+        self._types = place.types
+        self._constants = place.constants
+        self._is_date = place.values_of("format") == ["date"]
+        self._locale = locale
+        texts = list(dict.fromkeys(cell for cell in cells if isinstance(cell, str)))
+        if self._is_date:
+            self._dates = Dates("; ".join(texts[:_SAMPLE_CELLS]), locale)
+        self._telling_amounts = ""
+        if self._is_number:
+            self._telling_amounts = _telling_amounts(texts[:_SAMPLE_CELLS])
+
+    @property
+    def _is_number(self) -> bool:
+        return bool(self._types & {"number", "integer"})
+
+    def read(self, cell: Any) -> Any:
+        """Return None for an empty cell. Raise ValueError for one that has two readings."""
+        text = "" if cell is None else unescaped(as_text(cell)).strip()
+        if not text:
+            return None
+        spelled = {_loosely(as_text(each)): each for each in self._constants if each is not None}
+        if text in self._constants:
+            return text
+        if _loosely(text) in spelled:
+            return spelled[_loosely(text)]
+        if self._is_date:
+            day = _only(self._dates.read(_MIDNIGHT.sub("", text)), text)
+            return day.isoformat() if day else text
+        if "string" in self._types and not self._is_number:
+            return text
+        if "boolean" in self._types and text.lower() in _BOOLEANS:
+            return _BOOLEANS[text.lower()]
+        if not isinstance(cell, str):
+            return cell
+        if self._is_number and _AMOUNT.fullmatch(text):
+            return self._number(text)
+        try:
+            return json.loads(text)
+        except ValueError, RecursionError:
+            return text
+
+    def _number(self, text: str) -> Any:
+        match = _AMOUNT.fullmatch(text)
+        meanings = dict(amounts_by_place(f"{text}; {self._telling_amounts}", self._locale))
+        number = _only(match and meanings.get(match.span("digits")), text)
+        if match is None or number is None:
+            return text
+        if {"-", "\N{MINUS SIGN}"}.intersection(match["before"]):
+            number = -number
+        return int(number) if number == int(number) else float(number)
+
+
+def _telling_amounts(texts: list[str]) -> str:
+    """Return one cell for each decimal mark that the column shows beyond doubt."""
+    by_mark = {}
+    for text in texts:
+        match = re.search(r"\d([.,])(\d{1,2}|\d{4,})\D*$", text)
+        if match:
+            by_mark[match[1]] = text
+    return "; ".join(by_mark.values())
+
+
+def _loosely(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _only[T](meaning: Meaning[T] | None, text: str) -> T | None:
+    if meaning is None:
+        return None
+    if len(meaning.values) > 1 and not meaning.is_sure:
+        raise ValueError(f"{text} can be read in two ways; give --locale")
+    return meaning.values[0]

@@ -1,0 +1,1 @@
+"""`castwell tune`: has an adapter fitted, and then measures and calibrates it by serving it."""

@@ -28,6 +28,7 @@ FinishReason = Literal["stop", "length"]
 # The document states a value, or the model inferred it, or the schema exempts it; or it is null,
 # or it had to be given although the document lacks it.
 Support = Literal["stated", "inferred", "free", "absent", "unsupported"]
+Teacher = Literal["none", "examples", "tuning"]  # what has shown the model an extraction's task
 
 
 def frame(messages: object) -> bytes:
@@ -109,7 +110,7 @@ class Grounding(msgspec.Struct, frozen=True):
     """Holds the values of a JSON text to the prompt's document."""
 
     descriptions: dict[str, str]  # of fields, by key
-    is_taught: bool = False  # examples or tuning have shown the model its task
+    teacher: Teacher = "none"
 
 
 class Generate(msgspec.Struct, frozen=True):

@@ -138,8 +138,8 @@ class Mentions:
         joined = [(min(first + second), max(first + second)) for first in days for second in clocks]
         return [place for place in joined if place[1] - place[0] <= 2 * _MAX_MOMENT_GAP] or days
 
-    def of_quote(self, text: str) -> list[Place]:
-        return self.stretches.places(Stretches(text).data)
+    def of_quote(self, text: str, any_case: bool = False) -> list[Place]:
+        return self.stretches.places(Stretches(text).data, any_case)
 
     def of_identifier(self, value: str) -> list[Place]:
         """Find a text's letters and digits, in any case and with any marks between them."""

@@ -59,9 +59,10 @@ class Stretches:
             offsets = self._starts_by_byte.get(data[0], [])
         return [offset for offset in offsets if text.startswith(data, offset)]
 
-    def places(self, data: bytes) -> list[Place]:
+    def places(self, data: bytes, any_case: bool = False) -> list[Place]:
         """Return where the document has a stretch, given as it is between a string's quotes."""
-        starts = self.following(None, data) if data else []
+        find = self.following_in_any_case if any_case else self.following
+        starts = find(None, data) if data else []
         whole = [start for start in starts if self.can_end(start + len(data))]
         return [(self._starts[at], self._ends[at + len(data)]) for at in whole[:MAX_PLACES]]
 

@@ -15,7 +15,7 @@ from castwell.models.grounding.favourites import Favourites, find_favourites
 from castwell.models.grounding.moves import Move, MoveFinder, Moves
 from castwell.models.grounding.review import Reviewer
 from castwell.models.grounding.trail import Step, Trail
-from castwell.models.grounding.weights import TAUGHT, UNTAUGHT
+from castwell.models.grounding.weights import WEIGHTS
 from castwell.models.protocol import Evidence, Grounding
 from castwell.models.sampling.drafter import Draft
 from castwell.models.sampling.sampler import Sampler
@@ -32,7 +32,7 @@ class Grounder:
         self._sampler = sampler
         self._mentions = mentions
         self._cues = CuesByKey(mentions, grounding.descriptions)
-        self._weights = TAUGHT if grounding.is_taught else UNTAUGHT
+        self._weights = WEIGHTS[grounding.teacher]
         self._trail = Trail(guide)
         self._reviewer = Reviewer(guide.output, self._trail, mentions, self._cues, self._weights)
         self._favourites: dict[Hashable, Favourites] = {}  # by field

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from castwell.models.protocol import Teacher
+
 
 class Weights(NamedTuple):
     null: float  # multiplies the probability of null
@@ -12,8 +14,26 @@ class Weights(NamedTuple):
     min_inferred_confidence: float
 
 
-# A small model that has written one null goes on with nulls. So it tries a value, unless it is all
-# but sure, and the document decides.
-UNTAUGHT = Weights(0.01, 1, 0.1, 0.02, 0.12, 0.8)
-# Examples or tuning have shown it when a value is null, and what a value looks like.
-TAUGHT = Weights(1, 0, 0.02, 0.0001, 0, 0)
+_TUNED = Weights(
+    null=1,
+    evidence=0,
+    min_willingness=0.02,
+    min_required_willingness=0.0001,
+    min_quote_confidence=0,
+    min_inferred_confidence=0,
+)
+
+# A small model that has written one null goes on with nulls. So untaught it tries a value, unless
+# it is all but sure, and the document decides.
+WEIGHTS: dict[Teacher, Weights] = {
+    "none": Weights(
+        null=0.01,
+        evidence=1,
+        min_willingness=0.1,
+        min_required_willingness=0.02,
+        min_quote_confidence=0.12,
+        min_inferred_confidence=0.8,
+    ),
+    "examples": _TUNED._replace(null=0.3),
+    "tuning": _TUNED,
+}

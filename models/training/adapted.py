@@ -52,7 +52,7 @@ class AdaptedModel:
         self._max_rows = activations // (self.width * sizes.num_hidden_layers)
 
     def add_gradients(self, pieces: list[Piece]) -> float:
-        """Return the mean loss."""
+        """Return the mean loss of a piece."""
         target_count = sum(len(piece.targets) for piece in pieces)
         mean_loss = 0.0
         for pack in in_packs(pieces, self._max_rows):
@@ -62,7 +62,7 @@ class AdaptedModel:
             loss = cross_entropy(logits, targets, reduction="sum") / target_count
             loss.backward()  # type: ignore[no-untyped-call]
             mean_loss += loss.item()
-        return mean_loss
+        return mean_loss * target_count / len(pieces)
 
     @torch.no_grad()
     def count_mistakes(self, pieces: list[Piece]) -> int:

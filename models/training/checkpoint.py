@@ -25,25 +25,25 @@ class Checkpoint:
             for group, tensors in groups.items()
             for name, tensor in tensors.items()
         }
-        self.steps_done = 0
         self._fewest_mistakes = math.inf
 
-    def load_if_there(self) -> None:
+    def load_if_there(self) -> list[float]:
+        """Return the loss of each step that was done."""
         if not self._path.exists():
-            return
+            return []
         with safe_open(self._path, "pt") as file:
             counts = file.metadata()
             if counts["version"] != _VERSION:
-                return
+                return []
             for name, tensor in self._tensors.items():
                 tensor.copy_(file.get_tensor(name))
-        self.steps_done = int(counts["steps_done"])
         self._fewest_mistakes = float(counts["fewest_mistakes"])
+        return list(map(float, counts["losses"].split()))
 
-    def save(self) -> None:
+    def save(self, losses: list[float]) -> None:
         counts = {
             "version": _VERSION,
-            "steps_done": str(self.steps_done),
+            "losses": " ".join(map(str, losses)),
             "fewest_mistakes": str(self._fewest_mistakes),
         }
         fresh = self._path.with_suffix(".part")

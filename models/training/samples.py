@@ -39,7 +39,7 @@ def tokenize(exchange: Exchange, renderer: Renderer, vocabulary: Vocabulary) -> 
     sample = Sample(tokens, [], [len(tokens) - 1])
     for index, (token, start) in enumerate(zip(answer, starts, strict=False), len(prompt)):
         end = start + len(vocabulary.tokens[token])
-        is_fixed = end - 1 in in_keys and (start in in_keys or not start)
+        is_fixed = start in in_keys and end - 1 in in_keys
         (sample.fixed if is_fixed else sample.choices).append(index)
     return sample
 

@@ -32,25 +32,25 @@ def train(job: Train, report: Callable[[Report], None]) -> None:
     schedule = Schedule(training, job.epochs, model.width)
     optimizer = Muon(model.weights)
     checkpoint = Checkpoint(job.checkpoint, model.weights, optimizer.momenta)
-    checkpoint.load_if_there()
-    if checkpoint.steps_done:
-        report(Note(f"Resuming after step {checkpoint.steps_done}"))
+    for loss in checkpoint.load_if_there():
+        schedule.finish_step(loss)
+    if schedule.steps_done:
+        report(Note(f"Resuming after step {schedule.steps_done}"))
 
     saved_at = time.monotonic()
-    for step in range(checkpoint.steps_done, schedule.steps):
-        loss = model.add_gradients(schedule.pieces(step))
+    while schedule.steps_done < schedule.steps:
+        loss = model.add_gradients(schedule.pieces())
         if not math.isfinite(loss):
-            raise StartError(f"the loss is {loss} at step {step + 1}; set CASTWELL_DTYPE=float32")
+            raise StartError(f"the loss has become {loss}; set CASTWELL_DTYPE=float32")
         torch.nn.utils.clip_grad_norm_(model.weights.values(), max_norm=1, foreach=True)
-        optimizer.step(schedule.learning_rate(step))
-        checkpoint.steps_done += 1
-        is_check_due = schedule.is_check_due(checkpoint.steps_done)
-        if is_check_due:
+        optimizer.step(schedule.learning_rate())
+        schedule.finish_step(loss)
+        if schedule.is_check_due():
             checkpoint.keep_if_best(model.count_mistakes(checked))
-        if is_check_due or time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
-            checkpoint.save()
+        if schedule.is_check_due() or time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
+            checkpoint.save(schedule.losses)
             saved_at = time.monotonic()
-        report(Progress(checkpoint.steps_done, schedule.steps, loss))
+        report(Progress(schedule.steps_done, schedule.steps, schedule.recent_loss))
     checkpoint.restore_best()
     model.save(job.output)
 

@@ -41,15 +41,23 @@ def ask_every_key(root: Any) -> bool:
     return has_changed
 
 
+def listed_keys(root: Any) -> set[str]:
+    return {key for key, _ in _fields(root)}
+
+
 def field_descriptions(root: Any) -> dict[str, str]:
     """A key stands for its field, wherever the schema has it."""
-    descriptions = {}
+    return {
+        key: field["description"][:_DESCRIPTION_CHARACTERS]
+        for key, field in _fields(root)
+        if isinstance(field, dict) and isinstance(field.get("description"), str)
+    }
+
+
+def _fields(root: Any) -> Iterator[tuple[str, Any]]:
     for schema in _subschemas(root):
-        properties = schema.get("properties")
-        for key, field in properties.items() if isinstance(properties, dict) else ():
-            if isinstance(field, dict) and isinstance(field.get("description"), str):
-                descriptions[key] = field["description"][:_DESCRIPTION_CHARACTERS]
-    return descriptions
+        if isinstance(schema.get("properties"), dict):
+            yield from schema["properties"].items()
 
 
 def _subschemas(schema: Any, depth: int = 0) -> Iterator[dict[str, Any]]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from castwell.app.core import labels
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.events import Answer, Events, Extraction, Source
-from castwell.app.core.extraction.classifying import Label, classify, find_labels
+from castwell.app.core.extraction.classifying import Label, classify, find_labels, votes_for
 from castwell.app.core.extraction.merging import merge
 from castwell.app.core.extraction.parts import PartReader
 from castwell.app.core.extraction.plan import Plan, decode_schema
@@ -23,6 +23,7 @@ from castwell.app.core.requests import Extract, Request
 from castwell.app.core.scoring import USEFUL_PLACES, Scorer
 from castwell.app.core.writer import AnswerWriter
 from castwell.app.documents.document import PAGE_END, Document, DocumentError
+from castwell.grammars.constraint import Constraint
 from castwell.models.protocol import Check, Checked, Delta, Done, Evidence, Stats
 
 _CHARACTERS_PER_PLACE = 2000  # of a document; a part seldom has fewer
@@ -45,20 +46,12 @@ class Extractor:
             instruction = schema.get("description")
         self.instruction = instruction if isinstance(instruction, str) else ""
 
-        free = None
-        if tuning:
-            free = tuning.free_fields
-        elif request.examples:
-            free = request.examples.free_fields
-            if free is None:
-                rows = request.examples.rows
-                free = free_fields(find_quoting(schema, rows, request.values.locale))
-        self._plan = Plan(self._constraint, free)
-
-        # A model that has been taught writes a label better than its scores would choose one.
-        self._labels = find_labels(schema, self.instruction) if free is None else []
+        self._plan = _plan_for(self._constraint, request, tuning)
+        self._labels = [] if tuning else find_labels(schema, self.instruction)
         self._has_only_labels = False
-        if self._labels:
+        if request.examples:  # they teach a choice among few, but cannot show many options
+            self._labels = [each for each in self._labels if not labels.are_few(each.options)]
+        elif self._labels:
             self._has_only_labels = len(self._labels) == len(schema["properties"])
 
         self.shown_schema = self._plan.asking.source
@@ -79,8 +72,7 @@ class Extractor:
             engine = (await writer.check_constraint(self._constraint)).engine
         document = await self._read_document()
         reader = PartReader(writer, self._plan, document.text, self._model.max_model_len)
-        if writer.request.examples:
-            await reader.show(writer.request.examples)
+        shown = await reader.show(writer.request.examples) if writer.request.examples else []
         parts = await reader.split()
 
         record = Value({}, Evidence("", "inferred", 1))
@@ -90,7 +82,10 @@ class Extractor:
         for label in filter(partial(_needs_scoring, record), self._labels):
             prompt = reader.prompt_for(parts[0])
             prefill = await writer.skipped_reasoning(prompt)
-            record.content[label.key], scores = await classify(label, scorer, prompt, prefill)
+            votes = votes_for(label, shown, document.text, record) if shown else None
+            record.content[label.key], scores = await classify(
+                label, scorer, prompt, prefill, votes
+            )
             reader.count(replace(scores.first.usage, completion_tokens=sum(scores.token_counts)))
 
         done = Done("", "", "stop", engine or reader.engine, reader.usage, [], Stats())
@@ -141,6 +136,18 @@ class Extractor:
         if not all(checked.accepted):
             message = "the values that the document states do not together meet the schema"
             raise ServiceError("no_conforming_text", message, "schema", text)
+
+
+def _plan_for(constraint: Constraint, request: Request, tuning: Tuning | None) -> Plan:
+    if tuning:
+        return Plan(constraint, "tuning", tuning.free_fields)
+    if request.examples is None:
+        return Plan(constraint, "none", [])
+    free = request.examples.free_fields
+    if free is None:
+        schema = decode_schema(constraint.source)
+        free = free_fields(find_quoting(schema, request.examples.rows, request.values.locale))
+    return Plan(constraint, "examples", free)
 
 
 def _needs_scoring(record: Value, label: Label) -> bool:

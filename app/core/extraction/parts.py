@@ -12,7 +12,7 @@ from castwell.app.core.events import final_answer
 from castwell.app.core.extraction.plan import Plan
 from castwell.app.core.extraction.sources import SourcePicker
 from castwell.app.core.extraction.values import Value
-from castwell.app.core.learning.examples import Examples
+from castwell.app.core.learning.examples import Example, Examples
 from castwell.app.core.learning.lessons import Lesson
 from castwell.app.core.scoring import several_at_once
 from castwell.app.core.writer import AnswerWriter
@@ -54,18 +54,18 @@ class PartReader:
     def prompt_for(self, part: Place) -> ChatPrompt:
         return replace(self._prompt, document=self._shown[slice(*part)])
 
-    async def show(self, examples: Examples) -> None:
-        """Put the nearest before the document, as earlier exchanges."""
+    async def show(self, examples: Examples) -> list[Example]:
+        """Put the nearest before the document, as earlier exchanges, and return them."""
 
-        def choose() -> tuple[list[Lesson], list[str]]:
+        def choose() -> list[tuple[Example, Lesson]]:
             chosen = examples.shown(examples.nearest(self._text))
             # At two characters to a token, they leave half the context.
             while len(chosen) > 1 and sum(each.size for each in chosen) > self._context:
                 del chosen[0]
-            lessons = [self._plan.lesson(each, self._request.values) for each in chosen]
-            return lessons, list(map(self._plan.record_text, chosen))
+            return [(each, self._plan.lesson(each, self._request.values)) for each in chosen]
 
-        lessons, records = await asyncio.to_thread(choose)
+        chosen, lessons = zip(*await asyncio.to_thread(choose), strict=True)
+        records = list(map(self._plan.record_text, chosen))
         check = Check(self._plan.asking, records)
         checked = await self._writer.group.ask(check, Checked, self._request.constraint_param)
         if not all(checked.accepted):
@@ -77,6 +77,7 @@ class PartReader:
             messages.append({"role": "user", "content": document})
             messages.append({"role": "assistant", "content": answer})
         self._prompt = replace(self._prompt, examples=messages)
+        return list(chosen)
 
     async def split(self) -> list[Place]:
         self._shown = await self.compute(lambda: self._plan.shown(self._text))
@@ -123,7 +124,7 @@ class PartReader:
 
     def _record_of(self, done: Done, offset: int) -> Value:
         record = Value.of(done, offset)
-        SourcePicker(self._text, settles_rivals=not self._plan.grounding.is_taught).pick(record)
+        SourcePicker(self._text, settles_rivals=not self._plan.is_taught).pick(record)
         return record
 
     async def compute[T](self, work: Callable[[], T]) -> T:

@@ -12,25 +12,26 @@ from castwell.app.core.learning.lessons import Lesson, completed, lesson_from, o
 from castwell.app.core.learning.places import FieldPath, Place
 from castwell.app.core.learning.quoting import mark_quoting
 from castwell.grammars.constraint import Constraint
-from castwell.models.protocol import Grounding, Values
+from castwell.models.protocol import Grounding, Teacher, Values
 
 _FREE_MARK = b'"x-quote":false'
 
 
 class Plan:
-    def __init__(self, constraint: Constraint, taught: list[FieldPath] | None = None) -> None:
-        """If examples or tuning teach the task, `taught` has the fields that they set free."""
+    def __init__(self, constraint: Constraint, teacher: Teacher, free: list[FieldPath]) -> None:
+        """`free` are the fields whose labels do not quote their texts."""
         schema = decode_schema(constraint.source)
-        self.grounding = Grounding(field_descriptions(schema), is_taught=taught is not None)
-        mark_quoting(schema, ((path, False) for path in taught or ()))
+        self.grounding = Grounding(field_descriptions(schema), teacher)
+        self.is_taught = teacher != "none"
+        mark_quoting(schema, ((path, False) for path in free))
         self.asking = constraint
-        if ask_every_key(schema) or taught:
+        if ask_every_key(schema) or free:
             self.asking = replace(constraint, source=msgspec.json.encode(schema).decode())
         self.schema = schema
         self._root = Place.of(schema)
 
         # A pattern is matched against the document's own letters, and a free label may copy them.
-        has_free_labels = taught is not None and _FREE_MARK in msgspec.json.encode(schema)
+        has_free_labels = self.is_taught and _FREE_MARK in msgspec.json.encode(schema)
         self._may_change_case = '"pattern' not in constraint.source and not has_free_labels
 
     def shown(self, text: str) -> str:

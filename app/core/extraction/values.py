@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from castwell.app.core.learning.calibration import Weights, calibrated
+from castwell.app.core.learning.calibration import Calibration
 from castwell.app.core.learning.lessons import one_line
 from castwell.grammars.forms.schema.pointers import child_pointer
 from castwell.models.protocol import Done, Evidence
@@ -78,14 +78,14 @@ class Value:
     def json(self) -> str:
         return one_line(self.plain())
 
-    def calibrate(self, weights: Weights) -> None:
+    def calibrate(self, calibration: Calibration) -> None:
         """A list or an object is right if all its values are."""
-        values = [value for _, value in self.walk()]
-        singles = [value for value in values if not value.children()]
-        chances = calibrated([value.evidence.confidence for value in singles], weights)
-        for value, chance in zip(singles, chances, strict=True):
+        values = dict(self.walk())
+        singles = {pointer: value for pointer, value in values.items() if not value.children()}
+        confidences = {pointer: value.evidence.confidence for pointer, value in singles.items()}
+        for value, chance in zip(singles.values(), calibration.chances(confidences), strict=True):
             value.evidence = replace(value.evidence, confidence=chance)
-        for value in values:
+        for value in values.values():
             inner = [child.evidence.confidence for _, child in value.children()]
             if inner:
                 value.evidence = replace(value.evidence, confidence=math.prod(inner))

@@ -1,5 +1,6 @@
 """Finds the labelled rows that are nearest to a text."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -81,6 +82,13 @@ def _index_of(rows: list[Example]) -> Any:
     index = bm25s.BM25()
     index.index((corpus, numbers), show_progress=False)
     return index
+
+
+def similarity(first: str, second: str) -> float:
+    """From 0 to 1."""
+    ours = set(_grams(first))
+    theirs = set(_grams(second))
+    return len(ours & theirs) / math.sqrt(len(ours) * len(theirs))
 
 
 def words_of(text: str) -> str:

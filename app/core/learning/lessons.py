@@ -63,7 +63,8 @@ def _spelled_string(value: str, place: Place, mentions: Mentions, converts: bool
     if formats == ["date"] and converts:
         places = mentions.of_formatted(value)
     elif not formats and "number" not in place.types:
-        places = mentions.of_quote(value) or mentions.of_identifier(value)
+        places = mentions.of_quote(value) or mentions.of_quote(value, any_case=True)
+        places = places or mentions.of_identifier(value)
     return mentions.text_at(places[0]) if places else value
 
 

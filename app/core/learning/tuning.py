@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from castwell.app.core.learning.calibration import Weights
+from castwell.app.core.learning.calibration import Calibration
 from castwell.app.core.learning.places import FieldPath, Place
 from castwell.models.adapter_folder import check_base_model
 from castwell.models.errors import StartError
@@ -27,7 +27,7 @@ class Tuning(_Versioned):
     instruction: str  # the whole system message that it was trained with
     free_fields: list[FieldPath]
     weights_sha256: str = ""
-    calibration: Weights | None = None
+    calibration: Calibration | None = None
 
     def fits(self, schema: Any) -> bool:
         """A schema with the same keys is the same task, though a limit or a description differs."""

@@ -10,6 +10,7 @@ from castwell.app.records.evaluation.comparing import Comparison, Verdict
 from castwell.app.records.evaluation.running import Outcome, Run
 from castwell.app.records.evaluation.statistics import (
     Cut,
+    Rated,
     Share,
     area_under_roc,
     calibration_error,
@@ -76,7 +77,9 @@ def figures_of(
         for number, tally in tallies.items():
             by_row[number] += tally
     records = Share.of_rows([each.is_right for each in outcomes])
-    values = [value for each in outcomes for value in each.rated_values()]
+    values: Rated = []
+    for confidences, flags in map(Outcome.rated_values, outcomes):
+        values += zip(confidences.values(), flags, strict=True)
     failed = {each.number: each.result.note or "" for each in outcomes if each.has_failed}
     curve = cuts_of([(each.confidence, each.is_right) for each in outcomes if not each.has_failed])
     return Figures(

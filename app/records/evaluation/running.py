@@ -34,13 +34,11 @@ class Outcome(NamedTuple):
         """That of its least sure value, by which `--min-confidence` goes."""
         return min(single_confidences(self.result).values(), default=0)
 
-    def rated_values(self) -> list[tuple[float, bool]]:
-        """Return each single value's confidence, and whether it is right."""
-        wrong = {each.pointer for each in self.comparisons if each.verdict != "right"}
-        compared = {each.pointer for each in self.comparisons}
-        confidences = single_confidences(self.result).items()
-        # One that was not compared is a null or an empty list, where the label has values.
-        return [(each, at in compared and at not in wrong) for at, each in confidences]
+    def rated_values(self) -> tuple[dict[str, float], list[bool]]:
+        """Return each single value's confidence, by pointer, and whether each is right."""
+        right = {each.pointer for each in self.comparisons if each.verdict == "right"}
+        confidences = single_confidences(self.result)
+        return confidences, [pointer in right for pointer in confidences]
 
 
 class Run(NamedTuple):

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from castwell.app.client.connection import Connection
 from castwell.app.client.local import LocalTransport
+from castwell.app.core.extraction.asking import listed_keys
 from castwell.app.core.extraction.plan import Plan
 from castwell.app.core.learning import calibration
 from castwell.app.core.learning.examples import Example, words_of
@@ -50,7 +51,9 @@ def run(job: Job) -> None:
     settings = job.settings
     training, held_out = _split(job.rows)
     tuning = _tuning_for(job)
-    plan = Plan(Constraint("json", msgspec.json.encode(job.schema).decode()), tuning.free_fields)
+    plan = Plan(
+        Constraint("json", msgspec.json.encode(job.schema).decode()), "tuning", tuning.free_fields
+    )
 
     def exchange(example: Example) -> Exchange:
         document, answer = plan.lesson(example, Values(settings.convert_values, settings.locale))
@@ -71,8 +74,9 @@ def run(job: Job) -> None:
         worker = replace(worker, lora={_ADAPTER: str(folder.fresh)})
         serving = dataclasses.replace(settings, worker=worker)
         before, after = asyncio.run(_before_and_after(job, held_out, serving))
-        weights = calibration.fit(outcome.rated_values() for outcome in after.outcomes)
-        folder.describe_fresh(replace(tuning, calibration=weights))
+        rated = [outcome.rated_values() for outcome in after.outcomes]
+        fitted = calibration.fit(rated, listed_keys(job.schema))
+        folder.describe_fresh(replace(tuning, calibration=fitted))
         folder.publish()
     click.echo(_comparison(figures_of(before), figures_of(after), job.output))
 

@@ -50,7 +50,7 @@ class _Display:
         now = time.monotonic()
         self._first = self._first or (step, now)
         first_step, started = self._first
-        line = f"Step {step} of {steps}, loss {loss:.3f}"
+        line = f"Step {step} of at most {steps}, loss {loss:.2f}"
         if step > first_step:
             minutes, seconds = divmod(
                 round((now - started) / (step - first_step) * (steps - step)), 60

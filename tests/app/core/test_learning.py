@@ -9,7 +9,7 @@ from castwell.app.core.extraction.plan import Plan
 from castwell.app.core.learning import calibration
 from castwell.app.core.learning.examples import MAX_SHOWN, SHOWN_CHARACTERS, Example, Examples
 from castwell.app.core.learning.quoting import find_quoting, free_fields
-from castwell.app.core.learning.tuning import Tuning, read_tuning
+from castwell.app.core.learning.tuning import read_tuning
 from castwell.app.records.evaluation.statistics import calibration_error
 from castwell.grammars.constraint import Constraint
 from castwell.models.errors import StartError
@@ -21,7 +21,7 @@ WORDS = ["kettle", "ladder", "violin", "saddle", "anchor", "pillow", "magnet", "
 
 
 def plan_for(schema, free=()):
-    return Plan(Constraint("json", json.dumps(schema)), list(free))
+    return Plan(Constraint("json", json.dumps(schema)), "examples", list(free))
 
 
 def test_the_nearest_row_goes_last_and_is_not_the_text_itself():
@@ -87,10 +87,12 @@ def test_a_field_is_free_if_its_labels_do_not_quote():
 def test_an_answer_is_written_as_serving_would_write_it():
     day = STRING | {"format": "date"}
     properties = {"who": STRING, "note": STRING, "day": day, "total": {"type": "number"}}
-    text = "Zoë  Brandt paid 4.70 on 14 March 2024."
-    example = Example(text, {"total": 4.7, "day": "2024-03-14", "who": "zoë brandt"})
+    text = "Zoë  Brandt (UK) paid 4.70 on 14 March 2024."
+    example = Example(text, {"total": 4.7, "day": "2024-03-14", "who": "zoë brandt (uk)"})
     answer = plan_for({"type": "object", "properties": properties}).lesson(example, Values()).answer
-    assert answer == '{"who": "Zoë Brandt", "note": null, "day": "14 March 2024", "total": 4.70}'
+    assert (
+        answer == '{"who": "Zoë Brandt (UK)", "note": null, "day": "14 March 2024", "total": 4.70}'
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -98,23 +100,25 @@ def test_calibration_mends_a_model_that_is_too_sure(seed):
     rng = random.Random(seed)
 
     def rated():
-        odds = 10 ** rng.uniform(0, 4)
-        return odds / (1 + odds), rng.random() < odds**0.4 / (1 + odds**0.4)
+        odds = {f"/{key}": 10 ** rng.uniform(0, 4) for key in "abcde"}
+        flags = [rng.random() < each**0.4 / (1 + each**0.4) for each in odds.values()]
+        return {pointer: each / (1 + each) for pointer, each in odds.items()}, flags
 
-    weights = calibration.fit([[rated() for _ in range(5)] for _ in range(200)])
-    unseen = [[rated() for _ in range(5)] for _ in range(600)]
+    fitted = calibration.fit([rated() for _ in range(200)], set("abcde"))
+    raw = []
     mended = []
-    for values in unseen:
-        confidences, flags = zip(*values, strict=True)
-        mended += zip(calibration.calibrated(list(confidences), weights), flags, strict=True)
-    assert calibration_error([value for values in unseen for value in values]) > 0.1
-    assert calibration_error(mended) < 0.04
+    for confidences, flags in (rated() for _ in range(600)):
+        raw += zip(confidences.values(), flags, strict=True)
+        mended += zip(fitted.chances(confidences), flags, strict=True)
+    assert calibration_error(mended) < 0.05 < 0.1 < calibration_error(raw)
 
 
-def test_calibration_without_mistakes_keeps_doubt_and_order():
-    weights = calibration.fit([[(1.0, True), (0.999, True)]] * 20)
-    doubtful, sure = calibration.calibrated([0.3, 0.999], weights)
-    assert doubtful < 0.6 < 0.99 < sure
+def test_calibration_without_mistakes_keeps_doubt_and_no_key_of_the_rows():
+    confidences = {"/a": 1.0, "/b/0": 0.9, "/c/secret": 1.0}
+    fitted = calibration.fit([(confidences, [True] * 3)] * 20, set("abc"))
+    assert list(fitted.fields) == ["a", "b"]
+    easy, hard, doubtful = fitted.chances({"/a": 0.999, "/b/0": 0.999, "/b/1": 0.3})
+    assert doubtful < 0.7 < hard < easy
 
 
 def test_a_stored_tuning_of_version_1_opens(tmp_path):
@@ -125,13 +129,12 @@ def test_a_stored_tuning_of_version_1_opens(tmp_path):
         "instruction": "Answer in JSON.",
         "free_fields": [["name"]],
         "weights_sha256": "ab",
-        "calibration": [0.5, 0.25, 1],
+        "calibration": {"weights": [1, 0, 0, 0.5], "fields": {"name": 0}},
     }
     (tmp_path / "castwell.json").write_text(json.dumps(stored))
     tuning = read_tuning(tmp_path)
-    assert tuning == Tuning(
-        1, "owner/model", PERSON, "Answer in JSON.", [("name",)], "ab", (0.5, 0.25, 1)
-    )
+    assert (tuning.instruction, tuning.free_fields) == ("Answer in JSON.", [("name",)])
+    assert tuning.calibration.chances({"/name": 0.5}) == pytest.approx([0.6225], abs=1e-4)
     assert tuning.fits(record(year={"type": "number"}, name=STRING))
     assert not tuning.fits(record(name=STRING))
     (tmp_path / "castwell.json").write_text('{"version": 2}')

@@ -18,6 +18,7 @@ MESSAGE_ITEMS = 1_000  # parts of its content, or tool calls
 TOOLS = 128
 EXAMPLES = 1_000
 EXAMPLE_CHARACTERS = 250_000
+EXAMPLE_NESTING = 64
 CHOICES = 100_000
 QUESTIONS = 400
 OPTIONS = 255  # of one question

@@ -34,15 +34,15 @@ class Body(BaseModel):
         return {key: data[key] for key in [*known.intersection(data), *unknown]}
 
 
-def count_values(json: bytes) -> int:
+def count_values(json: bytes, max_depth: int = limits.NESTING) -> int:
     """Count without decoding, and refuse deep nesting. An empty array or object counts twice."""
     unescaped = json.replace(b"\\\\", b"").replace(b'\\"', b"")
     characters = np.frombuffer(unescaped, np.uint8)
     is_in_string = np.logical_xor.accumulate(characters == ord('"'))
     outside = characters[~is_in_string].tobytes()
     openers = outside.count(b"[") + outside.count(b"{")
-    if openers > limits.NESTING and _depth(outside) > limits.NESTING:
-        raise StatusError(400, f"the body is nested more than {limits.NESTING:,} deep")
+    if openers > max_depth and _depth(outside) > max_depth:
+        raise StatusError(400, f"the body is nested more than {max_depth:,} deep")
     # A comma or an opening bracket comes before each value but the outermost.
     return 1 + openers + outside.count(b",")
 

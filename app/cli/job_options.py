@@ -118,7 +118,7 @@ def extract_task(
     schema: Any, model: type[BaseModel] | None, options: dict[str, Any], skips_same_text: bool
 ) -> ExtractTask:
     from castwell.app.records.labelled.reading import read_labelled
-    from castwell.app.records.labelled.showing import ExampleFields
+    from castwell.app.records.labelled.showing import JobExamples
     from castwell.app.records.tasks import ExtractTask
 
     min_confidence = options.get("min_confidence")
@@ -128,7 +128,7 @@ def extract_task(
         # The other options are about the input, which may be another kind of file.
         how = reading(options)._replace(header_line=None, sheet=None)
         rows = read_labelled(options["examples"], schema, how).examples
-        examples = ExampleFields(rows, schema, how.locale, skips_same_text)
+        examples = JobExamples(rows, schema, how.locale, skips_same_text)
         identity.append(hashlib.sha256(msgspec.json.encode(rows)).hexdigest())
     column = options["column"] or TEXT_COLUMN
     fields = request_fields(options)

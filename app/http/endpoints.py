@@ -36,7 +36,9 @@ class Endpoint:
 
     def taught_by(self, rows: list[Example], locale: str | None) -> Endpoint:
         free = free_fields(find_quoting(self.schema, rows, locale))
-        return replace(self, examples=Examples(rows, free))
+        examples = Examples(rows, free)
+        examples.nearest("")  # makes the index, for which no request should wait
+        return replace(self, examples=examples)
 
     @property
     def _path(self) -> str:

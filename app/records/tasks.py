@@ -18,7 +18,7 @@ from castwell.app.client.errors import RequestError, ServerError
 from castwell.app.client.transport import Operation
 from castwell.app.documents.document import Document, DocumentError
 from castwell.app.documents.pool import DocumentPool
-from castwell.app.records.labelled.showing import GROUPED_ROWS, ExampleFields
+from castwell.app.records.labelled.showing import GROUPED_ROWS, JobExamples
 from castwell.app.records.output import Shape
 from castwell.app.records.rows import Result, Row, single_confidences
 
@@ -128,7 +128,7 @@ class ExtractTask(Task):
         fields: dict[str, Any],
         column: str = "text",
         encoding: str = "UTF-8",
-        examples: ExampleFields | None = None,
+        examples: JobExamples | None = None,
         min_confidence: float | None = None,
     ) -> None:
         super().__init__(schema, model, fields)

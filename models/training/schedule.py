@@ -10,6 +10,7 @@ from castwell.models.training.samples import Sample
 
 _LEARNING_RATE = 2e-3  # for a model of the next width; a wider one takes smaller steps
 _WIDTH = 576
+_STEADY_ROWS = 3  # a step with fewer is noisy, and is made smaller too
 _WARM_UP_STEPS = 6
 _STEP_TOKENS = 320
 _STEPS_PER_EPOCH = 1000  # beyond which steps grow instead
@@ -20,6 +21,7 @@ _LEARNED_LOSS = 1.2  # of a whole record, in nats
 _AVERAGED_STEPS = 16
 _MIN_EPOCHS = 2
 _MAX_EPOCHS = 4
+_MANY_STEPS = 260  # after which there are no further epochs than the fewest
 _MIN_STEPS = 60  # which a few rows reach in more epochs
 _MAX_EPOCHS_OF_FEW = 8
 
@@ -36,11 +38,13 @@ class Schedule:
         per_step = min(max(round(_STEP_TOKENS * len(samples) / tokens), 1), len(samples))
         self._per_step = max(per_step, len(samples) // _STEPS_PER_EPOCH)
         self._peak_rate = _LEARNING_RATE * math.sqrt(_WIDTH / max(width, _WIDTH))
+        self._peak_rate *= min(self._per_step / _STEADY_ROWS, 1)
 
         epoch = len(samples) / self._per_step  # in steps
         enough = min(_MIN_STEPS, _MAX_EPOCHS_OF_FEW * epoch)
         self._min_steps = math.ceil(max(_MIN_EPOCHS * epoch, enough))
-        self.steps = math.ceil(max(_MAX_EPOCHS * epoch, enough))  # at most, until the rate falls
+        # This is the most. It shrinks once the rows are nearly learned.
+        self.steps = max(math.ceil(min(_MAX_EPOCHS * epoch, _MANY_STEPS)), self._min_steps)
         if epochs:
             self.steps = math.ceil(epochs * epoch)
             self._min_steps = self.steps

@@ -1,5 +1,6 @@
 """Reads a document, has a record written for each of its parts, and makes one answer of them."""
 
+import asyncio
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from castwell.app.core.extraction.merging import merge
 from castwell.app.core.extraction.parts import PartReader
 from castwell.app.core.extraction.plan import Plan, decode_schema
 from castwell.app.core.extraction.values import Value
+from castwell.app.core.learning.examples import Examples
 from castwell.app.core.learning.quoting import find_quoting, free_fields
 from castwell.app.core.learning.tuning import Tuning
 from castwell.app.core.model import Model
@@ -23,8 +25,7 @@ from castwell.app.core.requests import Extract, Request
 from castwell.app.core.scoring import USEFUL_PLACES, Scorer
 from castwell.app.core.writer import AnswerWriter
 from castwell.app.documents.document import PAGE_END, Document, DocumentError
-from castwell.grammars.constraint import Constraint
-from castwell.models.protocol import Check, Checked, Delta, Done, Evidence, Stats
+from castwell.models.protocol import Check, Checked, Delta, Done, Evidence, Stats, Values
 
 _CHARACTERS_PER_PLACE = 2000  # of a document; a part seldom has fewer
 
@@ -46,7 +47,9 @@ class Extractor:
             instruction = schema.get("description")
         self.instruction = instruction if isinstance(instruction, str) else ""
 
-        self._plan = _plan_for(self._constraint, request, tuning)
+        self._plan = Plan(self._constraint, "none", free=[])
+        if tuning:
+            self._plan = Plan(self._constraint, "tuning", tuning.free_fields)
         self._labels = [] if tuning else find_labels(schema, self.instruction)
         self._has_only_labels = False
         if request.examples:  # they teach a choice among few, but cannot show many options
@@ -67,12 +70,15 @@ class Extractor:
 
     async def answer(self, writer: AnswerWriter) -> Events:
         """A stream gets the record only when it is settled, since text is never retracted."""
+        examples = writer.request.examples
+        if examples and not self._plan.is_taught:
+            self._plan = await asyncio.to_thread(self._plan_from, examples, writer.request.values)
         engine = None
         if self._plan.asking is not self._constraint or self._has_only_labels:
             engine = (await writer.check_constraint(self._constraint)).engine
         document = await self._read_document()
         reader = PartReader(writer, self._plan, document.text, self._model.max_model_len)
-        shown = await reader.show(writer.request.examples) if writer.request.examples else []
+        shown = await reader.show(examples) if examples else []
         parts = await reader.split()
 
         record = Value({}, Evidence("", "inferred", 1))
@@ -99,6 +105,13 @@ class Extractor:
             fields = [(pointer, value.json()) for pointer, value in record.walk() if pointer]
             yield Delta("", answer.done.text, fields)
         yield answer
+
+    def _plan_from(self, examples: Examples, values: Values) -> Plan:
+        free = examples.free_fields
+        if free is None:
+            schema = decode_schema(self._constraint.source)
+            free = free_fields(find_quoting(schema, examples.rows, values.locale))
+        return Plan(self._constraint, "examples", free)
 
     async def _read_document(self) -> Document:
         given = self._method.document
@@ -136,18 +149,6 @@ class Extractor:
         if not all(checked.accepted):
             message = "the values that the document states do not together meet the schema"
             raise ServiceError("no_conforming_text", message, "schema", text)
-
-
-def _plan_for(constraint: Constraint, request: Request, tuning: Tuning | None) -> Plan:
-    if tuning:
-        return Plan(constraint, "tuning", tuning.free_fields)
-    if request.examples is None:
-        return Plan(constraint, "none", [])
-    free = request.examples.free_fields
-    if free is None:
-        schema = decode_schema(constraint.source)
-        free = free_fields(find_quoting(schema, request.examples.rows, request.values.locale))
-    return Plan(constraint, "examples", free)
 
 
 def _needs_scoring(record: Value, label: Label) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, Literal
 
 from castwell.app.core.learning.examples import Example
@@ -12,6 +13,7 @@ QUOTE_KEYWORD = "x-quote"
 
 _SAMPLE_ROWS = 300
 _SAMPLE_CHARACTERS = 100_000
+_SAMPLE_VALUES = 50  # of one row
 # Some labels have slips, and some tidy up what they quote. When most do, that is the rule.
 _MIN_FOUND = 0.8
 _MIN_EXACT = 0.5
@@ -25,7 +27,7 @@ def find_quoting(schema: Any, rows: list[Example], locale: str | None) -> dict[F
     findings = defaultdict[FieldPath, Counter[_Finding]](Counter)
     for row in _sample(rows):
         mentions = Mentions(row.text, locale, kinds=set())
-        for place, value in _held_values(root, row.value):
+        for place, value in islice(_held_values(root, row.value), _SAMPLE_VALUES):
             findings[place.path][_find(value, place, mentions)] += 1
     return {path: _is_quoting(counts) for path, counts in findings.items()}
 

@@ -4,16 +4,23 @@ from copy import deepcopy
 from functools import lru_cache, partial
 from typing import Any
 
-from castwell.app.core.learning.examples import Example, Examples
+import click
+import msgspec
+
+from castwell.app.core.learning.examples import MAX_RECORD_BYTES, Example, Examples
 from castwell.app.core.learning.quoting import find_quoting, mark_quoting
 
 GROUPED_ROWS = 512  # so many are put in the order of their examples at a time
 
 
-class ExampleFields:
+class JobExamples:
     def __init__(
         self, rows: list[Example], schema: Any, locale: str | None, skips_same_text: bool
     ) -> None:
+        rows = [row for row in rows if len(msgspec.json.encode(row.value)) <= MAX_RECORD_BYTES]
+        if not rows:
+            message = f"every record has more than {MAX_RECORD_BYTES:,} bytes"
+            raise click.BadParameter(message, param_hint="--examples")
         self._examples = Examples(rows)
         nearest = partial(self._examples.nearest, skips_same_text=skips_same_text)
         self.nearest = lru_cache(4 * GROUPED_ROWS)(nearest)

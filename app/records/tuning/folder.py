@@ -43,11 +43,12 @@ class AdapterFolder:
         self.fresh.mkdir(parents=True, exist_ok=True)
 
     def _is_ours(self) -> bool:
-        if self._work.is_dir() or not any(self.path.iterdir()):
-            return True
-        tuning = read_tuning(self.path)
         weights = self.path / WEIGHTS_FILE
-        return bool(tuning and weights.is_file() and digest_of(weights) == tuning.weights_sha256)
+        if not weights.is_file():
+            return self._work.is_dir() or not any(self.path.iterdir())
+        # A kill may have come between the moves of the weights and of their description.
+        tunings = filter(None, map(read_tuning, [self.path, self.fresh]))
+        return digest_of(weights) in [tuning.weights_sha256 for tuning in tunings]
 
     def describe_fresh(self, tuning: Tuning) -> None:
         with reporting_errors(self.path):

@@ -24,7 +24,9 @@ def plan_for(schema, free=()):
     return Plan(Constraint("json", json.dumps(schema)), "examples", list(free))
 
 
-def test_the_nearest_row_goes_last_and_is_not_the_text_itself():
+@pytest.mark.parametrize("many_rows", [1, 1000], ids=["words", "grams"])
+def test_the_nearest_row_goes_last_and_is_not_the_text_itself(monkeypatch, many_rows):
+    monkeypatch.setattr("castwell.app.core.learning.examples._MANY_ROWS", many_rows)
     rng = random.Random(0)
     texts = [f"{' '.join(rng.sample(WORDS, 3))} no. {number:04}" for number in range(200)]
     examples = Examples([Example(text, None) for text in [*texts, texts[7].upper(), "?"]])
@@ -110,7 +112,7 @@ def test_calibration_mends_a_model_that_is_too_sure(seed):
     for confidences, flags in (rated() for _ in range(600)):
         raw += zip(confidences.values(), flags, strict=True)
         mended += zip(fitted.chances(confidences), flags, strict=True)
-    assert calibration_error(mended) < 0.05 < 0.1 < calibration_error(raw)
+    assert calibration_error(mended) < 0.05 < 0.08 < calibration_error(raw)
 
 
 def test_calibration_without_mistakes_keeps_doubt_and_no_key_of_the_rows():

@@ -1,8 +1,9 @@
 """Reads a column of a table as the values of a field, however people type those."""
 
-import json
-import re
 from typing import Any
+
+import msgspec
+import regex
 
 from castwell.app.core.learning.places import Place
 from castwell.app.records.layout import unescaped
@@ -13,8 +14,11 @@ from castwell.grammars.values.source import Meaning
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _SAMPLE_CELLS = 1000  # from which a column's decimal mark and order of dates are told
-_AMOUNT = re.compile(r"(?P<before>[^\d(]{0,5}?)(?P<digits>\d(?:[\d.,'\s]*\d)?)[^\w%)-]*([A-Z]{3})?")
-_MIDNIGHT = re.compile(r"[T ]00:00(:00)?$")  # as a spreadsheet adds it to a date
+_CURRENCY = r"\s*(?:\p{Sc}|[A-Z]{3})?\s*"
+_AMOUNT = regex.compile(
+    rf"(?P<before>[-+\u2212]?{_CURRENCY}-?)(?P<digits>\d(?:[\d.,'\s]*\d)?){_CURRENCY}"
+)
+_MIDNIGHT = regex.compile(r"[T ]00:00(:00)?$")  # as a spreadsheet adds it to a date
 
 
 class CellReader:
@@ -23,6 +27,7 @@ class CellReader:
     def __init__(self, place: Place, cells: list[Any], locale: str | None) -> None:
         self._types = place.types
         self._constants = place.constants
+        self._spelled = {_loosely(as_text(each)): each for each in self._constants}
         self._is_date = place.values_of("format") == ["date"]
         self._locale = locale
         texts = list(dict.fromkeys(cell for cell in cells if isinstance(cell, str)))
@@ -41,11 +46,10 @@ class CellReader:
         text = "" if cell is None else unescaped(as_text(cell)).strip()
         if not text:
             return None
-        spelled = {_loosely(as_text(each)): each for each in self._constants if each is not None}
         if text in self._constants:
             return text
-        if _loosely(text) in spelled:
-            return spelled[_loosely(text)]
+        if _loosely(text) in self._spelled:
+            return self._spelled[_loosely(text)]
         if self._is_date:
             day = _only(self._dates.read(_MIDNIGHT.sub("", text)), text)
             return day.isoformat() if day else text
@@ -55,18 +59,19 @@ class CellReader:
             return _BOOLEANS[text.lower()]
         if not isinstance(cell, str):
             return cell
-        if self._is_number and _AMOUNT.fullmatch(text):
-            return self._number(text)
+        amount = _AMOUNT.fullmatch(text) if self._is_number else None
+        if amount:
+            return self._number(amount)
         try:
-            return json.loads(text)
-        except ValueError, RecursionError:
+            return msgspec.json.decode(text)
+        except msgspec.DecodeError, RecursionError:
             return text
 
-    def _number(self, text: str) -> Any:
-        match = _AMOUNT.fullmatch(text)
+    def _number(self, match: regex.Match[str]) -> Any:
+        text = match[0]
         meanings = dict(amounts_by_place(f"{text}; {self._telling_amounts}", self._locale))
-        number = _only(match and meanings.get(match.span("digits")), text)
-        if match is None or number is None:
+        number = _only(meanings.get(match.span("digits")), text)
+        if number is None:
             return text
         if {"-", "\N{MINUS SIGN}"}.intersection(match["before"]):
             number = -number
@@ -77,7 +82,7 @@ def _telling_amounts(texts: list[str]) -> str:
     """Return one cell for each decimal mark that the column shows beyond doubt."""
     by_mark = {}
     for text in texts:
-        match = re.search(r"\d([.,])(\d{1,2}|\d{4,})\D*$", text)
+        match = regex.search(r"\d([.,])(\d{1,2}|\d{4,})\D*$", text)
         if match:
             by_mark[match[1]] = text
     return "; ".join(by_mark.values())

@@ -99,3 +99,10 @@ def test_a_field_without_a_column_is_refused(tmp_path):
     (tmp_path / "a.csv").write_text("text,name\none,Ada\n")
     with pytest.raises(click.ClickException, match="no column for the field `year`"):
         read(tmp_path / "a.csv", PERSON)
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "<5", "5%", "(5)", "5-", "NaN", "1 or 2"])
+def test_a_cell_that_is_not_plainly_a_number_is_reported(tmp_path, cell):
+    (tmp_path / "a.csv").write_text(f"text,total\none,{cell}\ntwo,USD 5\n")
+    labelled = read(tmp_path / "a.csv", record(total={"type": ["number", "null"]}))
+    assert (labelled.examples, list(labelled.faults)) == ([("two", {"total": 5})], [1])

@@ -34,6 +34,6 @@ WEIGHTS: dict[Teacher, Weights] = {
         min_quote_confidence=0.12,
         min_inferred_confidence=0.8,
     ),
-    "examples": _TUNED._replace(null=0.3, evidence=0.5, min_inferred_confidence=0.5),
+    "examples": _TUNED._replace(null=0.3, evidence=1, min_inferred_confidence=0.5),
     "tuning": _TUNED,
 }

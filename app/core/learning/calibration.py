@@ -80,7 +80,8 @@ def _features(confidences: Confidences, fields: dict[str, float]) -> NDArray[np.
 
 def _log_odds(confidences: list[float]) -> NDArray[np.float64]:
     chances = np.clip(confidences, _EPSILON, 1 - _EPSILON)
-    return np.log(chances / (1 - chances), dtype=np.float64)
+    log_odds: NDArray[np.float64] = np.log(chances / (1 - chances))
+    return log_odds
 
 
 def _sigmoid(log_odds: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -47,10 +47,12 @@ class Extractor:
             instruction = schema.get("description")
         self.instruction = instruction if isinstance(instruction, str) else ""
 
-        self._plan = Plan(self._constraint, "none", free=[])
+        self._labels: list[Label] = []
         if tuning:
             self._plan = Plan(self._constraint, "tuning", tuning.free_fields)
-        self._labels = [] if tuning else find_labels(schema, self.instruction)
+        else:
+            self._plan = Plan(self._constraint, "none", free=[])
+            self._labels = find_labels(schema, self.instruction)
         self._has_only_labels = False
         if request.examples:  # they teach a choice among few, but cannot show many options
             self._labels = [each for each in self._labels if not labels.are_few(each.options)]

@@ -8,7 +8,7 @@ from castwell.app.core.errors import ServiceError
 from castwell.app.core.extraction.plan import decode_schema
 from castwell.app.core.learning.tuning import Tuning
 from castwell.app.core.model import Model
-from castwell.app.core.requests import CallTools, Decide, Extract, Request
+from castwell.app.core.requests import CallTools, Extract, Request
 from castwell.models.chat.prompt import ChatPrompt
 
 
@@ -42,4 +42,4 @@ def _asks_for_more(request: Request) -> bool:
     method = request.method
     uses_tools = isinstance(method, CallTools) and bool(method.tools)
     needs_tokens = bool(request.stop) or request.report.logprobs is not None
-    return uses_tools or needs_tokens or isinstance(method, Decide)
+    return uses_tools or needs_tokens

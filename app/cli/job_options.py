@@ -56,7 +56,7 @@ ASKING = [
         "A running Castwell. Without it, the model is started here, under the CASTWELL_* settings.",
     ),
     api_key_option,
-    click.option("--model", help="The model to start, if there is no --url."),
+    click.option("--model", help="The model to start, instead of --url."),
     click.option("--lora", help="An adapter's folder or, with --url, its name on that server."),
     click.option("--max-model-len", help="That model's context, in tokens.", type=POSITIVE),
     click.option(
@@ -141,6 +141,10 @@ def transport(options: dict[str, Any]) -> Transport:
     if options["url"]:
         from castwell.app.client.remote import RemoteTransport
 
+        if options["model"]:
+            raise click.UsageError(
+                "--model is for a model that is started here; --lora names a server's adapter"
+            )
         if options["max_model_len"]:
             raise click.UsageError("--max-model-len is for a model that is started here")
         return RemoteTransport(options["url"], options["api_key"])

@@ -82,5 +82,5 @@ def _forward(layer: Any, source: torch.Tensor) -> torch.Tensor:
     rows = source.flatten(0, -2)
     a = layer.lora_A.default.weight.to(rows.dtype)
     b = layer.lora_B.default.weight.to(rows.dtype)
-    out: torch.Tensor = torch.addmm(layer.base_layer(rows), rows @ a.T, b.T, alpha=_ALPHA / _RANK)
+    out: torch.Tensor = layer.base_layer(rows).addmm_(rows @ a.T, b.T, alpha=_ALPHA / _RANK)
     return out.view(*source.shape[:-1], -1)

@@ -26,7 +26,7 @@ _MIN_STEPS = 60  # which a few rows reach in more epochs
 _MAX_EPOCHS_OF_FEW = 8
 
 _FIXED_SHARE = 0.15  # of an answer's keys that are targets: they are soon learned, and cost logits
-_CHECKS = 3
+_CHECKS = 2
 
 
 class Schedule:

@@ -41,23 +41,15 @@ def ask_every_key(root: Any) -> bool:
     return has_changed
 
 
-def listed_keys(root: Any) -> set[str]:
-    return {key for key, _ in _fields(root)}
-
-
 def field_descriptions(root: Any) -> dict[str, str]:
     """A key stands for its field, wherever the schema has it."""
     return {
         key: field["description"][:_DESCRIPTION_CHARACTERS]
-        for key, field in _fields(root)
+        for schema in _subschemas(root)
+        if isinstance(schema.get("properties"), dict)
+        for key, field in schema["properties"].items()
         if isinstance(field, dict) and isinstance(field.get("description"), str)
     }
-
-
-def _fields(root: Any) -> Iterator[tuple[str, Any]]:
-    for schema in _subschemas(root):
-        if isinstance(schema.get("properties"), dict):
-            yield from schema["properties"].items()
 
 
 def _subschemas(schema: Any, depth: int = 0) -> Iterator[dict[str, Any]]:

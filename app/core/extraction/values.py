@@ -80,12 +80,12 @@ class Value:
 
     def calibrate(self, calibration: Calibration) -> None:
         """A list or an object is right if all its values are."""
-        values = dict(self.walk())
-        singles = {pointer: value for pointer, value in values.items() if not value.children()}
-        confidences = {pointer: value.evidence.confidence for pointer, value in singles.items()}
-        for value, chance in zip(singles.values(), calibration.chances(confidences), strict=True):
+        values = [value for _, value in self.walk()]
+        singles = [value for value in values if not value.children()]
+        confidences = [value.evidence.confidence for value in singles]
+        for value, chance in zip(singles, calibration.chances(confidences), strict=True):
             value.evidence = replace(value.evidence, confidence=chance)
-        for value in values.values():
+        for value in values:
             inner = [child.evidence.confidence for _, child in value.children()]
             if inner:
                 value.evidence = replace(value.evidence, confidence=math.prod(inner))

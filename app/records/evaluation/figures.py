@@ -10,7 +10,6 @@ from castwell.app.records.evaluation.comparing import Comparison, Verdict
 from castwell.app.records.evaluation.running import Outcome, Run
 from castwell.app.records.evaluation.statistics import (
     Cut,
-    Rated,
     Share,
     area_under_roc,
     calibration_error,
@@ -77,9 +76,7 @@ def figures_of(
         for number, tally in tallies.items():
             by_row[number] += tally
     records = Share.of_rows([each.is_right for each in outcomes])
-    values: Rated = []
-    for confidences, flags in map(Outcome.rated_values, outcomes):
-        values += zip(confidences.values(), flags, strict=True)
+    values = [rated for outcome in outcomes for rated in outcome.rated_values()]
     failed = {each.number: each.result.note or "" for each in outcomes if each.has_failed}
     curve = cuts_of([(each.confidence, each.is_right) for each in outcomes if not each.has_failed])
     return Figures(

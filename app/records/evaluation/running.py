@@ -10,6 +10,7 @@ import click
 from castwell.app.client.connection import Connection
 from castwell.app.core.learning.examples import Example
 from castwell.app.records.evaluation.comparing import Comparison, compare
+from castwell.app.records.evaluation.statistics import Rated
 from castwell.app.records.job import cancel_all
 from castwell.app.records.rows import Result, Row, single_confidences
 from castwell.app.records.tasks import CONCURRENCY, ExtractTask
@@ -34,11 +35,11 @@ class Outcome(NamedTuple):
         """That of its least sure value, by which `--min-confidence` goes."""
         return min(single_confidences(self.result).values(), default=0)
 
-    def rated_values(self) -> tuple[dict[str, float], list[bool]]:
-        """Return each single value's confidence, by pointer, and whether each is right."""
+    def rated_values(self) -> Rated:
+        """Return each single value's confidence, and whether that value is right."""
         right = {each.pointer for each in self.comparisons if each.verdict == "right"}
-        confidences = single_confidences(self.result)
-        return confidences, [pointer in right for pointer in confidences]
+        pairs = single_confidences(self.result).items()
+        return [(confidence, pointer in right) for pointer, confidence in pairs]
 
 
 class Run(NamedTuple):

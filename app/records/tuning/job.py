@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from castwell.app.client.connection import Connection
 from castwell.app.client.local import LocalTransport
-from castwell.app.core.extraction.asking import listed_keys
 from castwell.app.core.extraction.plan import Plan
 from castwell.app.core.learning import calibration
 from castwell.app.core.learning.examples import Example, words_of
@@ -74,8 +73,7 @@ def run(job: Job) -> None:
         worker = replace(worker, lora={_ADAPTER: str(folder.fresh)})
         serving = dataclasses.replace(settings, worker=worker)
         before, after = asyncio.run(_before_and_after(job, held_out, serving))
-        rated = [outcome.rated_values() for outcome in after.outcomes]
-        fitted = calibration.fit(rated, listed_keys(job.schema))
+        fitted = calibration.fit([outcome.rated_values() for outcome in after.outcomes])
         folder.describe_fresh(replace(tuning, calibration=fitted))
         folder.publish()
     click.echo(_comparison(figures_of(before), figures_of(after), job.output))

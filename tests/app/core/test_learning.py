@@ -1,6 +1,7 @@
 """What labelled rows teach: the nearest examples, free fields, answers' texts and confidence."""
 
 import json
+import math
 import random
 
 import pytest
@@ -102,25 +103,29 @@ def test_calibration_mends_a_model_that_is_too_sure(seed):
     rng = random.Random(seed)
 
     def rated():
-        odds = {f"/{key}": 10 ** rng.uniform(0, 4) for key in "abcde"}
-        flags = [rng.random() < each**0.4 / (1 + each**0.4) for each in odds.values()]
-        return {pointer: each / (1 + each) for pointer, each in odds.items()}, flags
+        odds = [10 ** rng.uniform(0, 4) for _ in range(5)]
+        return [(each / (1 + each), rng.random() < each**0.4 / (1 + each**0.4)) for each in odds]
 
-    fitted = calibration.fit([rated() for _ in range(200)], set("abcde"))
+    fitted = calibration.fit([rated() for _ in range(200)])
     raw = []
     mended = []
-    for confidences, flags in (rated() for _ in range(600)):
-        raw += zip(confidences.values(), flags, strict=True)
+    for values in (rated() for _ in range(600)):
+        confidences, flags = zip(*values, strict=True)
+        raw += values
         mended += zip(fitted.chances(confidences), flags, strict=True)
     assert calibration_error(mended) < 0.05 < 0.08 < calibration_error(raw)
 
 
-def test_calibration_without_mistakes_keeps_doubt_and_no_key_of_the_rows():
-    confidences = {"/a": 1.0, "/b/0": 0.9, "/c/secret": 1.0}
-    fitted = calibration.fit([(confidences, [True] * 3)] * 20, set("abc"))
-    assert list(fitted.fields) == ["a", "b"]
-    easy, hard, doubtful = fitted.chances({"/a": 0.999, "/b/0": 0.999, "/b/1": 0.3})
-    assert doubtful < 0.7 < hard < easy
+def test_calibration_without_mistakes_keeps_doubt_and_shares_it():
+    fitted = calibration.fit([[(1.0, True), (0.9, True)]] * 20 + [[]])
+    among_sure, _ = fitted.chances([0.999, 0.999])
+    beside_doubt, doubtful = fitted.chances([0.999, 0.3])
+    assert doubtful < 0.5 < 0.9 < beside_doubt < 0.98 < among_sure
+
+
+def test_a_large_record_is_not_doubted_for_its_size():
+    unchanged = calibration.Calibration(slope=1, intercept=0)
+    assert math.prod(unchanged.chances([0.5] + [1.0] * 200)) > 0.45
 
 
 def test_a_stored_tuning_of_version_1_opens(tmp_path):
@@ -131,12 +136,12 @@ def test_a_stored_tuning_of_version_1_opens(tmp_path):
         "instruction": "Answer in JSON.",
         "free_fields": [["name"]],
         "weights_sha256": "ab",
-        "calibration": {"weights": [1, 0, 0, 0.5], "fields": {"name": 0}},
+        "calibration": {"slope": 2, "intercept": 0.5},
     }
     (tmp_path / "castwell.json").write_text(json.dumps(stored))
     tuning = read_tuning(tmp_path)
     assert (tuning.instruction, tuning.free_fields) == ("Answer in JSON.", [("name",)])
-    assert tuning.calibration.chances({"/name": 0.5}) == pytest.approx([0.6225], abs=1e-4)
+    assert tuning.calibration.chances([0.5, 0.9]) == pytest.approx([0.6085, 0.9686], abs=1e-3)
     assert tuning.fits(record(year={"type": "number"}, name=STRING))
     assert not tuning.fits(record(name=STRING))
     (tmp_path / "castwell.json").write_text('{"version": 2}')

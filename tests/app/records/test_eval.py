@@ -144,3 +144,10 @@ def test_unsure_rows_are_for_review(stand_in):
     marks = [(each["status"], each["note"]) for each in results]
     assert marks == [("ok", None), ("review", "unsure: /name"), ("ok", None)]
     assert {body["model"] for body in stand_in.bodies} == {"mine"}
+
+
+def test_a_model_that_the_server_would_not_use_is_refused(stand_in):
+    label_rows(1)
+    result = evaluate("--model", "mine")
+    assert result.exit_code == 2
+    assert "--lora names a server's adapter" in result.stderr

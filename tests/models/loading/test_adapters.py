@@ -4,10 +4,12 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 from castwell.models.adapter_folder import check_base_model
 from castwell.models.errors import StartError
 from castwell.models.loading.adapters import merge, read_adapter
+from castwell.models.runners.cpu.features import HAS_BFLOAT16
 from tests.models.adapters import (
     AT_THE_ENDS,
     IN_LAYERS,
@@ -35,6 +37,12 @@ GPT2 = [{"target_modules": ["c_attn", "c_fc"], "fan_in_fan_out": True}]
 def test_a_mixed_batch_matches_peft(tmp_path, family, configs, runner_name):
     runner = assert_mixed_batch_matches_peft(tiny_model(family), tmp_path, configs, runner_for)
     assert runner.name == runner_name
+
+
+def test_a_mixed_batch_in_bfloat16_is_within_its_rounding(tmp_path):
+    model = tiny_model("llama", torch.bfloat16)
+    runner = assert_mixed_batch_matches_peft(model, tmp_path, IN_LAYERS, runner_for, tolerance=0.2)
+    assert runner.name == ("tuned" if HAS_BFLOAT16 else "portable")
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ class Weights(NamedTuple):
 
 _TUNED = Weights(
     null=1,
-    evidence=0,
+    evidence=0.5,
     min_willingness=0.02,
     min_required_willingness=0.0001,
     min_quote_confidence=0,

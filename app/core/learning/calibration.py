@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Rated = list[tuple[float, bool]]  # confidences, each with whether its subject was right
 
 # Stored calibrations were fitted with these two.
 _SOFTENING = 0.8  # of the log-odds, as a tuned model is too sure
@@ -34,7 +35,7 @@ class Calibration(msgspec.Struct):
         return chances
 
 
-def fit(records: list[list[tuple[float, bool]]]) -> Calibration | None:
+def fit(records: list[Rated]) -> Calibration | None:
     """A record has each single value's confidence, and whether that value is right."""
     outcomes = [is_right for record in records for _, is_right in record]
     if not outcomes:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import click
 
 from castwell.app.client.connection import Connection
+from castwell.app.core.learning.calibration import Rated
 from castwell.app.core.learning.examples import Example
 from castwell.app.records.evaluation.comparing import Comparison, compare
-from castwell.app.records.evaluation.statistics import Rated
 from castwell.app.records.job import cancel_all
 from castwell.app.records.rows import Result, Row, single_confidences
 from castwell.app.records.tasks import CONCURRENCY, ExtractTask

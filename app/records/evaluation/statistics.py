@@ -7,10 +7,10 @@ from itertools import groupby
 
 import msgspec
 
+from castwell.app.core.learning.calibration import Rated
+
 _Z = 1.96  # for 95%
 _BINS = 10
-
-Rated = list[tuple[float, bool]]  # confidences, each with whether its subject was right
 
 
 class Share(msgspec.Struct):

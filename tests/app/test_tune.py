@@ -64,8 +64,7 @@ def test_it_reports_the_gain_and_stores_no_text(tuned):
     before, after = (
         float(each.split()[-1]) for each in printed.split("Records right")[1].split("% (")[:2]
     )
-    assert before == 0
-    assert after > 60  # of three rows
+    assert (before, after) == (0, 100)
     files = {path.name for path in (folder / "toy").iterdir()}
     assert files == {"adapter_config.json", "adapter_model.safetensors", "castwell.json"}
     stored = (folder / "toy/castwell.json").read_text()
@@ -112,13 +111,13 @@ def test_adapters_share_a_batch_and_no_prefix(server):
     messages = [{"role": "system", "content": "File it."}, {"role": "user", "content": UNSEEN}]
 
     def ask(model, salt):
-        fields = {"regex": '[{]"bin": "..', "temperature": 0, "cache_salt": salt}
+        fields = {"regex": ".{1,12}", "temperature": 0, "cache_salt": salt}
         return server.ok(messages=messages, model=model, **fields)
 
     models = [MODEL, "plain", "toy"]
     alone = [ask(model, "alone") for model in models]
     assert [each["usage"]["cached_tokens"] for each in alone] == [0, 0, 0]
-    assert alone[0]["text"] != alone[1]["text"] == alone[2]["text"] == '{"bin": "Q2'
+    assert alone[0]["text"] != alone[1]["text"] == alone[2]["text"] == '{"bin": "Q2"'
     with ThreadPoolExecutor(6) as pool:
         together = pool.map(ask, models * 2, ["together"] * 6)
     assert [each["text"] for each in together] == [each["text"] for each in alone] * 2

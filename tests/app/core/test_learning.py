@@ -141,7 +141,7 @@ def test_a_stored_tuning_of_version_1_opens(tmp_path):
     (tmp_path / "castwell.json").write_text(json.dumps(stored))
     tuning = read_tuning(tmp_path)
     assert (tuning.instruction, tuning.free_fields) == ("Answer in JSON.", [("name",)])
-    assert tuning.calibration.chances([0.5, 0.9]) == pytest.approx([0.6085, 0.9686], abs=1e-3)
+    assert tuning.calibration.chances([0.5, 0.9]) == pytest.approx([0.6085, 0.9678], abs=1e-4)
     assert tuning.fits(record(year={"type": "number"}, name=STRING))
     assert not tuning.fits(record(name=STRING))
     (tmp_path / "castwell.json").write_text('{"version": 2}')

@@ -33,6 +33,7 @@ class _Slot:
 
     def __init__(self) -> None:
         self.child: Child | None = None
+        self.preloads = 0  # how many the fork server had done when it made the child
         self.loading_engine: EngineName | None = None
         self.loaded_engine: EngineName | None = None  # by the child, and not by the fork server
         self.has_used_engine = False
@@ -88,6 +89,7 @@ class Sandbox:
             if only_engine and name != only_engine:
                 self._unavailable_engines[name] = f"is ruled out by --engine {only_engine}"
         self._fork_server = ForkServer(vocabulary)
+        self._preloads = 0
         self._idle: _Slot | None = None  # one spare is enough, and each takes memory
         self._busy_count = 0
         # Without a queue, a thread that has just released a slot would take it again, for ever.
@@ -105,7 +107,7 @@ class Sandbox:
             try:
                 if cancelled.is_set():
                     raise CancelledError
-                return slot.run(slot.child or self._fork(), job, cancelled)
+                return slot.run(slot.child or self._fork(slot), job, cancelled)
             except EOFError, OSError:
                 status = slot.end()
             finally:
@@ -127,8 +129,9 @@ class Sandbox:
             self._idle.end()
         self._fork_server.end()
 
-    def _fork(self) -> Child:
+    def _fork(self, slot: _Slot) -> Child:
         with self._changed:
+            slot.preloads = self._preloads
             if self._fork_server.has_ended:
                 self._fork_server = ForkServer(self._vocabulary)
         return self._fork_server.fork(self._unavailable_engines)
@@ -157,14 +160,16 @@ class Sandbox:
         return self._idle is not None or not self._busy_count
 
     def _release(self, slot: _Slot) -> None:
+        engine = slot.loaded_engine
+        slot.loaded_engine = None
         with self._changed:
-            is_kept = bool(slot.child) and not slot.is_bloated and not self._idle
+            # An older child would hold its own copy of an engine, with hundreds of megabytes.
+            is_current = slot.preloads == self._preloads
+            is_kept = bool(slot.child) and is_current and not slot.is_bloated and not self._idle
             if is_kept:
                 self._idle = slot
             self._busy_count -= 1
             self._changed.notify_all()
-        engine = slot.loaded_engine
-        slot.loaded_engine = None
         if not is_kept:
             slot.end()
         if engine:
@@ -175,6 +180,7 @@ class Sandbox:
         with suppress(EOFError, OSError):  # the next job starts a new fork server
             self._fork_server.preload(engine)
         with self._changed:
+            self._preloads += 1
             forked_earlier = self._idle
             self._idle = None
         if forked_earlier:

@@ -2,6 +2,8 @@
 
 import msgspec
 
+from castwell.models.chat.prompt import Message
+
 REASONING_START = "<think>"
 REASONING_END = "</think>"
 
@@ -44,6 +46,33 @@ class ChatFormat(msgspec.Struct, frozen=True):
     opens_reasoning: bool = False  # the model writes REASONING_START unprompted
     lacks_system_role: bool = False
 
+    def for_template(self, messages: list[Message]) -> list[Message]:
+        if self.lacks_system_role:
+            return _without_system_role(messages)
+        return messages
+
+    def reasoning_opening(self, rendered_prompt: str) -> str | None:
+        """Return the prefill that begins the model's reasoning, or None if there will be none."""
+        text = rendered_prompt.rstrip()
+        if text.endswith(REASONING_START):
+            return ""
+        if self.opens_reasoning and not text.endswith(REASONING_END):
+            return f"{REASONING_START}\n"
+        return None
+
 
 def closed_thought(thought: str) -> str:
     return f"{thought.rstrip()}\n{REASONING_END}\n\n"
+
+
+def _without_system_role(messages: list[Message]) -> list[Message]:
+    """Make system messages the user's, each joined to a message of the user's beside it."""
+    merged: list[Message] = []
+    for message in messages:
+        if message["role"] not in ("system", "user"):
+            merged.append(message)
+        elif merged and merged[-1]["role"] == "user":
+            merged[-1]["content"] += "\n\n" + message["content"]
+        else:
+            merged.append(message | {"role": "user"})
+    return merged

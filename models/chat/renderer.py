@@ -11,11 +11,9 @@ from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
 from castwell.grammars.vocabulary import Vocabulary
-from castwell.models.chat.format import REASONING_END, REASONING_START
 from castwell.models.chat.prompt import (
     SPECIAL_TOKEN_BYTE,
     ChatPrompt,
-    Message,
     Prompt,
     TextPrompt,
     TokenizedPrompt,
@@ -101,12 +99,7 @@ class Renderer:
     def reasoning_opening(self, prompt: ChatPrompt) -> str | None:
         """Return the prefill that begins the model's reasoning, or None if there will be none."""
         self._refuse_if_huge(prompt)
-        text = self._render(prompt).rstrip()
-        if text.endswith(REASONING_START):
-            return ""
-        if self.chat_format.opens_reasoning and not text.endswith(REASONING_END):
-            return f"{REASONING_START}\n"
-        return None
+        return self.chat_format.reasoning_opening(self._render(prompt))
 
     def _refuse_if_huge(self, prompt: Prompt, prefill: str = "") -> None:
         size = len(msgspec.json.encode(prompt)) + len(prefill.encode())
@@ -118,9 +111,7 @@ class Renderer:
         if reserved:
             message = f"`{min(reserved)}` is not a template variable"
             raise RequestError("invalid_request", message, "chat_template_kwargs")
-        messages = prompt.conversation()
-        if self.chat_format.lacks_system_role:
-            messages = _without_system_role(messages)
+        messages = self.chat_format.for_template(prompt.conversation())
         try:
             text: str = self._tokenizer.apply_chat_template(
                 self._broken_up(messages, self._special_names),
@@ -170,19 +161,6 @@ def _encode(encoder: Tokenizer, text: str, add_special_tokens: bool) -> list[int
     """Unlike `encode`, this lets go of the GIL, so a long prompt does not stop the step loop."""
     (encoding,) = encoder.encode_batch_fast([text], add_special_tokens=add_special_tokens)
     return list(encoding.ids)
-
-
-def _without_system_role(messages: list[Message]) -> list[Message]:
-    """Make system messages the user's, each joined to a message of the user's beside it."""
-    merged: list[Message] = []
-    for message in messages:
-        if message["role"] not in ("system", "user"):
-            merged.append(message)
-        elif merged and merged[-1]["role"] == "user":
-            merged[-1]["content"] += "\n\n" + message["content"]
-        else:
-            merged.append(message | {"role": "user"})
-    return merged
 
 
 def _document_offsets(prompt: Prompt, prefill: str, data: bytes) -> tuple[int, int] | None:

@@ -21,7 +21,7 @@ from castwell.app.cli.bench import read_workload
 from castwell.grammars.forms.schema.form import JsonForm
 from castwell.models.loading.hardware import usable_cores
 from castwell.models.runners.cpu.runner import CpuRunner
-from castwell.models.runners.protocol import Chunk
+from castwell.models.runners.protocol import CacheSize, Chunk
 
 CASTWELL_ROWS = 96
 PYTORCH_ROWS = 4096
@@ -38,7 +38,7 @@ def weights_per_row(model):
 def castwell_rate(model):
     """Return multiply-adds a second."""
     runner = CpuRunner(model, CASTWELL_ROWS, usable_cores(), adapters=[])
-    runner.allocate(2)
+    runner.allocate(CacheSize.of_each(2))
     chunk = Chunk([0] * CASTWELL_ROWS, 0, [0, 1], [False] * CASTWELL_ROWS)
     return CASTWELL_ROWS * weights_per_row(model) / best_seconds(lambda: runner.run([chunk]))
 

@@ -22,7 +22,7 @@ from castwell.grammars.constraint import Constraint
 from castwell.grammars.vocabulary import Vocabulary
 from castwell.models.protocol import Sampling
 from castwell.models.runners.cuda.runner import CudaRunner
-from castwell.models.runners.protocol import Chunk
+from castwell.models.runners.protocol import CacheSize, Chunk
 from tests.models.synthetic import byte_level_tokenizer, compiler_for, step_loop_with
 
 
@@ -118,7 +118,7 @@ def measure(name, sizes, vocabulary, compiled):
         model = AutoModelForCausalLM.from_config(config, dtype=DTYPE).eval()
     baselines = {batch: generate_seconds(model, vocabulary, batch) for batch in (1, BATCH)}
     runner = CudaRunner(model, 4096, adapters=[])
-    runner.allocate(PAGES)
+    runner.allocate(CacheSize.of_each(PAGES))
 
     weight_bytes = sum(parameter.nbytes for parameter in model.parameters())
     weight_bytes -= model.model.embed_tokens.weight.nbytes

@@ -8,7 +8,7 @@ from hashlib import blake2b
 from os.path import commonprefix
 from typing import NamedTuple
 
-from castwell.models.runners.protocol import PAGE_TOKENS, pages_for
+from castwell.models.runners.protocol import NO_PAGE, PAGE_TOKENS, pages_for
 
 _TOKEN_BYTES = array("I").itemsize
 _PAGE_BYTES = PAGE_TOKENS * _TOKEN_BYTES
@@ -17,7 +17,7 @@ _PAGE_BYTES = PAGE_TOKENS * _TOKEN_BYTES
 class Prefix(NamedTuple):
     """Whole pages are shared. The page with the rest is copied, so reuse is exact to the token."""
 
-    pages: list[int]
+    pages: list[int]  # NO_PAGE for those that a window has left behind
     partial_page: int | None
     length: int
 
@@ -81,8 +81,10 @@ class _PrefixIndex:
 class PagePool:
     """A free page keeps its contents, for the prefix cache, until it is taken again."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, window: int = 0) -> None:
+        """With a window, a sequence needs only the pages of so many of its latest tokens."""
         self.size = size
+        self._window = window
         self._reference_counts = [0] * size
         self._free = OrderedDict.fromkeys(range(size))  # next to be taken first
         self._index = _PrefixIndex()
@@ -91,23 +93,41 @@ class PagePool:
     def in_use(self) -> int:
         return self.size - len(self._free)
 
+    def _first_needed(self, position: int) -> int:
+        """Return the first page that a token at this position reads."""
+        if not self._window:
+            return 0
+        return max(position - self._window + 1, 0) // PAGE_TOKENS
+
     def find(self, tokens: list[int], scope: str = "") -> Prefix:
         pages: list[int] = []
-        for key in _page_keys(tokens, scope):
+        run_start = 0  # all pages from this one on are whole
+        length = 0
+        for number, key in enumerate(_page_keys(tokens, scope)):
             shared, page = self._index.closest(key)
-            if page is None or shared < PAGE_TOKENS:
-                return Prefix(pages, page, len(pages) * PAGE_TOKENS + shared)
-            pages.append(page)
-        return Prefix(pages, None, len(tokens))
+            pages.append(NO_PAGE if page is None else page)
+            end = number * PAGE_TOKENS + shared
+            if shared and run_start <= self._first_needed(end):
+                length = end
+            if shared < PAGE_TOKENS:
+                if not self._window:
+                    break
+                run_start = number + 1
+        whole, rest = divmod(length, PAGE_TOKENS)
+        first = self._first_needed(length)
+        table = [NO_PAGE] * first + pages[first:whole]
+        return Prefix(table, pages[whole] if rest else None, length)
 
-    def claim(self, prefix: Prefix, token_count: int) -> list[int] | None:
-        """Return a page table that begins with the prefix's whole pages, if enough are free."""
+    def can_claim(self, prefix: Prefix, token_count: int) -> bool:
         revived = sum(page in self._free for page in prefix.pages)
-        if pages_for(token_count) - len(prefix.pages) + revived > len(self._free):
-            return None
+        return pages_for(token_count) - len(prefix.pages) + revived <= len(self._free)
+
+    def claim(self, prefix: Prefix, token_count: int) -> list[int]:
+        """Return a page table that begins with the prefix's whole pages."""
         for page in prefix.pages:
-            self._reference_counts[page] += 1
-            self._free.pop(page, None)
+            if page != NO_PAGE:
+                self._reference_counts[page] += 1
+                self._free.pop(page, None)
         if prefix.partial_page is not None and prefix.partial_page in self._free:
             self._free.move_to_end(prefix.partial_page)
         table = prefix.pages.copy()
@@ -129,11 +149,24 @@ class PagePool:
     def remember(self, table: list[int], tokens: list[int], scope: str = "") -> None:
         """Offer the pages for reuse. The slots of `tokens` in them must not be written again."""
         for page, key in zip(table, _page_keys(tokens, scope), strict=False):
-            self._index.add(page, key)
+            if page != NO_PAGE:
+                self._index.add(page, key)
+
+    def has_pages_behind(self, table: list[int], position: int) -> bool:
+        first = self._first_needed(position)
+        return first > 0 and table[first - 1] != NO_PAGE
+
+    def slide(self, table: list[int], position: int) -> None:
+        """Release the pages that no token from this position on reads."""
+        first = self._first_needed(position)
+        self.release(table[:first])
+        table[:first] = [NO_PAGE] * first
 
     def release(self, table: list[int]) -> None:
         # A page is of no use without those before it, so the last is the first to be taken again.
         for page in reversed(table):
+            if page == NO_PAGE:
+                continue
             self._reference_counts[page] -= 1
             if not self._reference_counts[page]:
                 self._free[page] = None

@@ -3,23 +3,19 @@
 import math
 from collections import Counter, deque
 from collections.abc import Set
-from typing import NamedTuple
+from os.path import commonprefix
 
-from castwell.models.engine.kv_cache import PagePool, Prefix
+from castwell.models.engine.cache_manager import CacheManager, Hit
 from castwell.models.engine.sequence import Sequence
+from castwell.models.runners.protocol import Copy
 
 _WORTH_WAITING_FOR = 32  # tokens of a prefix that another sequence is computing
-
-
-class PageCopy(NamedTuple):
-    source: int
-    target: int
 
 
 class Scheduler[S: Sequence]:
     def __init__(
         self,
-        pool: PagePool,
+        cache: CacheManager,
         max_running: int,
         prefill_rows: int,
         attended_tokens: float = math.inf,
@@ -29,32 +25,28 @@ class Scheduler[S: Sequence]:
         `prefill_rows` are its prompt tokens. `attended_tokens` are the cached tokens that one
         tenant's decoding reads.
         """
-        self.pool = pool
+        self.cache = cache
         self._max_running = max_running
         self.prefill_rows = prefill_rows
         self.attended_tokens = attended_tokens
         self.waiting: deque[S] = deque()
         self.running: list[S] = []  # oldest first
 
-    def admit(self) -> list[PageCopy]:
+    def admit(self) -> list[Copy]:
         """Start waiting sequences. Return the copies to make before the next pass, in order.
 
         The tenant with the fewest running goes first, and may preempt one that has many more.
         """
-        copies: list[PageCopy] = []
         passed_over: set[int] = set()  # tenants
         while sequence := self._next_in_line(passed_over):
-            prefix = self._prefix_if_due(sequence)
-            if prefix is None:
-                passed_over.add(sequence.tenant)
-            elif self._try_start(sequence, prefix):
-                if prefix.partial_page is not None:
-                    copies.append(PageCopy(prefix.partial_page, sequence.pages[len(prefix.pages)]))
-            elif self._is_crowded_out(sequence.tenant):
+            hit = self._hit_if_due(sequence)
+            if hit and self._try_start(sequence, hit):
+                continue
+            if hit and self._is_crowded_out(sequence.tenant):
                 passed_over.add(self._preempt().tenant)
             else:
                 passed_over.add(sequence.tenant)
-        return copies
+        return self.cache.take_copies()
 
     def _running_by_tenant(self) -> Counter[int]:
         return Counter(sequence.tenant for sequence in self.running)
@@ -77,7 +69,7 @@ class Scheduler[S: Sequence]:
                 best = sequence
         return best
 
-    def _prefix_if_due(self, sequence: S) -> Prefix | None:
+    def _hit_if_due(self, sequence: S) -> Hit | None:
         """Return None while its tenant's other prompts fill a pass or compute what it can reuse."""
         prefilling = [
             other for other in self.running if other.pending > 1 and other.tenant == sequence.tenant
@@ -85,25 +77,22 @@ class Scheduler[S: Sequence]:
         rows = sum(min(other.pending, self.prefill_rows // 2) for other in prefilling)
         if rows >= self.prefill_rows:
             return None
-        # The last token must run, for its logits.
-        prefix = self.pool.find(sequence.tokens[:-1], sequence.cache_scope)
-        longer = sequence.tokens[: prefix.length + _WORTH_WAITING_FOR]
+        hit = self.cache.find(sequence)
+        worth_waiting = min(hit.length + _WORTH_WAITING_FOR, len(sequence.tokens))
         for other in prefilling:
-            may_share = other.cache_scope == sequence.cache_scope
-            if may_share and other.computed < len(longer) and other.tokens[: len(longer)] == longer:
+            shared = _shared_tokens(sequence, other)
+            if shared > other.computed and shared >= worth_waiting:
+                self.cache.plan_snapshot(other, shared)
                 return None
-        return prefix
+        return hit
 
-    def _try_start(self, sequence: S, prefix: Prefix) -> bool:
+    def _try_start(self, sequence: S, hit: Hit) -> bool:
         if len(self.running) >= self._max_running:
             return False
-        pages = self.pool.claim(prefix, len(sequence.tokens))
-        if pages is None:
+        if not self.cache.claim(sequence, hit, self.prefill_rows):
             return False
-        sequence.pages = pages
-        sequence.computed = prefix.length
         if sequence.cached_tokens is None:
-            sequence.cached_tokens = prefix.length
+            sequence.cached_tokens = hit.length
         self.waiting.remove(sequence)
         self.running.append(sequence)
         return True
@@ -127,7 +116,7 @@ class Scheduler[S: Sequence]:
         Sequences are preempted if the cache is full.
         """
         for sequence in self.running.copy():
-            while sequence.pages and not self.pool.grow(sequence.pages, len(sequence.tokens)):
+            while sequence.pages and not self.cache.grow(sequence, self.prefill_rows):
                 self._preempt()
         counts = {sequence: 0 for sequence in self.running if sequence.tenant not in resting}
         for sequence in self._decoding(list(counts))[:max_decoding]:
@@ -158,19 +147,14 @@ class Scheduler[S: Sequence]:
         fair_share = max(self.prefill_rows // max(len(by_tenant), 2), 1)
         for share in (fair_share, self.prefill_rows):
             for sequence in counts:
-                more = min(sequence.pending - counts[sequence], share, rows_left)
-                counts[sequence] += more
-                rows_left -= more
+                stop = sequence.snapshot_at or len(sequence.tokens)
+                start = sequence.computed + counts[sequence]
+                end = min(stop, start + share, start + rows_left)
+                if end > start:
+                    more = sequence.chunk_end(end) - start
+                    counts[sequence] += more
+                    rows_left -= more
         return counts
-
-    def advance(self, sequence: S, count: int) -> None:
-        """Record that a pass runs `count` pending tokens.
-
-        A device keeps passes in order, so later ones may use those tokens at once.
-        """
-        sequence.computed += count
-        if count > 1:
-            self._remember(sequence)
 
     def restart(self, sequence: S) -> None:
         """Free a sequence's pages. It is admitted next, and finds in the cache what is left."""
@@ -182,11 +166,11 @@ class Scheduler[S: Sequence]:
             self.waiting.remove(sequence)
             return
         self.running.remove(sequence)
-        self._remember(sequence)
-        self.pool.release(sequence.pages)
-        sequence.computed = 0
+        self.cache.release(sequence)
         sequence.removals += 1
 
-    def _remember(self, sequence: S) -> None:
-        computed = sequence.tokens[: sequence.computed]
-        self.pool.remember(sequence.pages, computed, sequence.cache_scope)
+
+def _shared_tokens(sequence: Sequence, other: Sequence) -> int:
+    if sequence.cache_scope != other.cache_scope:
+        return 0
+    return len(commonprefix([sequence.keyed_tokens(), other.keyed_tokens()]))

@@ -14,7 +14,7 @@ from castwell.models.engine.host_time import HostTime
 from castwell.models.engine.scheduler import Scheduler
 from castwell.models.engine.verification import PassOutputs, verify
 from castwell.models.protocol import Event, Failed, Load
-from castwell.models.runners.protocol import MAX_DRAFT_ROWS, Chunk, Runner
+from castwell.models.runners.protocol import MAX_DRAFT_ROWS, MAX_OUTPUTS_WITH_STATE, Chunk, Runner
 from castwell.models.sampling.device import DeviceSampler, DeviceSamples, SamplingTask
 from castwell.models.sampling.drafter import Draft, Drafter
 
@@ -66,7 +66,7 @@ class StepLoop:
 
     def load(self) -> Load:
         scheduler = self._scheduler
-        return Load(len(scheduler.running), len(scheduler.waiting), scheduler.pool.in_use)
+        return Load(len(scheduler.running), len(scheduler.waiting), scheduler.cache.pages_in_use)
 
     def add(self, generation: Generation) -> None:
         generation.allowance.add_answer()
@@ -81,8 +81,8 @@ class StepLoop:
     def step(self) -> list[Event]:
         self._steps += 1
         self._events = []
-        for source, target in self._scheduler.admit():
-            self._runner.copy_page(source, target)
+        for copy in self._scheduler.admit():
+            self._runner.copy(copy)
         if self._is_overlap_faster():
             self._overlapped_step()
         else:
@@ -130,7 +130,7 @@ class StepLoop:
             chunk = _chunk(generation, count, draft)
             chunks.append(chunk)
             rows[generation.tenant] += len(chunk.tokens)
-            self._scheduler.advance(generation, count)
+            self._scheduler.cache.advance(generation, count)
             if draft:
                 decodings.append(_Decoding(generation, draft, outputs, generation.removals))
                 outputs += len(draft.cursors)
@@ -160,13 +160,14 @@ class StepLoop:
         max_tokens = self._max_draft_tokens(generations)
         min_chance = self._drafter.min_chance(len(generations)) if self._drafter else 1.0
         self._host_time.begin_phase()
+        cache = self._scheduler.cache
         drafts = {}
         for generation in generations:
             draft = None
             if self._host_time.has_time_left(generation.tenant):
                 work = partial(self._draft, generation, min_chance, max_tokens)
                 draft = self._isolated(generation, work)
-            if draft is None or not self._reserve_pages(generation, draft):
+            if draft is None or not cache.grow_for_draft(generation, len(draft.tokens)):
                 draft = Draft.of_known_tokens([], generation.guide.output.cursor)
             drafts[generation] = draft
         return drafts
@@ -183,6 +184,8 @@ class StepLoop:
         if generation.scorer:
             rows = max_tokens // _SCORED_DRAFT_DIVISOR
             max_tokens = max(rows - 1, 0)  # the sequence's own row is scored too
+        if self._scheduler.cache.has_states:
+            max_tokens = min(max_tokens, MAX_OUTPUTS_WITH_STATE - 1)
         if generation.forced:
             rest = generation.forced[len(guide.output.tokens) : -1]
             return Draft.of_known_tokens(
@@ -193,10 +196,6 @@ class StepLoop:
         prompt = generation.prompt.data
         draft = self._drafter.draft(guide, generation.draft_scope, prompt, min_chance, max_tokens)
         return generation.grounder.trimmed(draft) if generation.grounder else draft
-
-    def _reserve_pages(self, generation: Generation, draft: Draft) -> bool:
-        token_count = len(generation.tokens) + len(draft.tokens)
-        return self._scheduler.pool.grow(generation.pages, token_count)
 
     def _postprocess(self, done: _Pass) -> None:
         outputs = PassOutputs(self._runner.logits)
@@ -242,12 +241,8 @@ class StepLoop:
 
 def _chunk(generation: Generation, count: int, draft: Draft | None) -> Chunk:
     """Without a draft, the chunk stops short of the prompt's end, and gives no logits."""
-    start = generation.computed
-    tokens = generation.tokens[start : start + count]
     if draft is None:
-        return Chunk(tokens, start, generation.pages, [], generation.adapter)
+        return generation.chunk(count, [], [])
     reads_all = generation.scorer is not None or generation.guide.masks.are_loose
     needs_all_logits = [reads_all or cursor.allows_many_tokens for cursor in draft.cursors]
-    return Chunk(
-        tokens + draft.tokens, start, generation.pages, needs_all_logits, generation.adapter
-    )
+    return generation.chunk(count, draft.tokens, needs_all_logits)

@@ -17,9 +17,9 @@ from transformers.utils.logging import disable_progress_bar
 
 from castwell.grammars.compile.cache import GrammarCache
 from castwell.grammars.processes import connect_to_parent
+from castwell.models.engine.cache_manager import CacheManager
 from castwell.models.engine.generation import Generation
 from castwell.models.engine.heap import HeapTrimmer
-from castwell.models.engine.kv_cache import PagePool
 from castwell.models.engine.preprocessing import Preprocessor
 from castwell.models.engine.scheduler import Scheduler
 from castwell.models.engine.step_loop import StepLoop
@@ -115,9 +115,9 @@ def _end_process(failure: threading.ExceptHookArgs) -> None:
 
 
 def _build_step_loop(model: LoadedModel, settings: WorkerSettings) -> StepLoop:
-    pool = PagePool(model.ready.cache_pages)
+    cache = CacheManager(model.cache_size, model.runner.layout.window)
     scheduler = Scheduler[Generation](
-        pool, settings.max_num_seqs, model.prefill_rows, model.attended_tokens
+        cache, settings.max_num_seqs, model.prefill_rows, model.attended_tokens
     )
     drafter = Drafter(model.vocabulary, model.pass_rows) if settings.drafts else None
     return StepLoop(model.runner, scheduler, drafter, model.device_sampler, model.pass_seconds)

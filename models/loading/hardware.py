@@ -13,7 +13,6 @@ from castwell.models.runners.cpu.features import HAS_BFLOAT16
 _CGROUP = Path("/sys/fs/cgroup")
 # The files that hold a quota and then a period: in cgroups v2, and in v1.
 _CPU_QUOTA_FILES = ("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-_MIN_HOST_CACHE_BYTES = 512 << 20
 
 
 def pick_device(asked: str) -> torch.device:
@@ -67,11 +66,10 @@ def free_bytes(device: torch.device) -> int:
     return free
 
 
-def cache_bytes(device: torch.device, gpu_share: float, context_bytes: int) -> int:
-    """Return how much the KV cache may take. `context_bytes` would hold one whole context."""
+def cache_bytes(device: torch.device, gpu_share: float, wanted_on_host: int) -> int:
+    """Return how much the KV cache may take."""
     if device.type == "cuda":
         torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info(device)
         return int(free - total * (1 - gpu_share))
-    wanted = max(context_bytes, _MIN_HOST_CACHE_BYTES)
-    return min(wanted, free_bytes(device) // 2)
+    return min(wanted_on_host, free_bytes(device) // 2)

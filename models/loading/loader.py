@@ -14,6 +14,7 @@ from castwell.models.errors import StartError
 from castwell.models.jit import CACHE_FAULT
 from castwell.models.loading import hardware
 from castwell.models.loading.adapters import read_adapter
+from castwell.models.loading.cache_size import CacheNeeds
 from castwell.models.loading.checkpoint import read_checkpoint
 from castwell.models.loading.profile_run import Profile, profile_run
 from castwell.models.loading.selection import Choice, choose_runner
@@ -21,13 +22,14 @@ from castwell.models.loading.tokens import context_length, vocabulary_of
 from castwell.models.protocol import Ready, Sampling, WorkerSettings
 from castwell.models.runners.capabilities import LoadableRunner
 from castwell.models.runners.lora import Adapter
-from castwell.models.runners.protocol import MAX_DRAFT_ROWS, PAGE_TOKENS, Chunk, Runner, pages_for
+from castwell.models.runners.protocol import MAX_DRAFT_ROWS, PAGE_TOKENS, CacheSize, Chunk, Runner
 from castwell.models.sampling.device import DeviceSampler
 
 _log = logging.getLogger("castwell")
 
 _SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 _TIMED_PASSES = 5
+_MIN_HOST_CACHE_BYTES = 512 << 20
 _PROBE_TEXT = (
     "The ferry leaves the north pier at nine, and the last one comes back an hour before dark."
 )
@@ -36,6 +38,7 @@ _PROBE_TEXT = (
 @dataclass
 class LoadedModel:
     runner: Runner
+    cache_size: CacheSize
     device_sampler: DeviceSampler | None
     renderer: Renderer
     vocabulary: Vocabulary
@@ -60,15 +63,17 @@ def load(settings: WorkerSettings) -> LoadedModel:
 
     runner, fallback_reason = _prepare_runner(model, tokenizer, context, threads, adapters)
     profile = _profile(settings, runner, device, context)
-    pages = _cache_pages(settings, device, runner.page_bytes(), context, profile.step_bytes)
-    runner.allocate(pages)
-    context = min(context, pages * PAGE_TOKENS)
+    needs = CacheNeeds(runner.layout, context, settings.max_num_seqs, runner.limits.prefill_rows)
+    cache_size = _cache_size(settings, device, needs, profile.step_bytes)
+    runner.allocate(cache_size)
+    context = min(context, needs.longest_sequence(cache_size))
 
     renderer = Renderer(tokenizer, context)
     vocabulary = vocabulary_of(model, tokenizer, renderer)
     pass_seconds, pass_rows = _pass_cost(runner, min(context, PAGE_TOKENS))
     return LoadedModel(
         runner=runner,
+        cache_size=cache_size,
         device_sampler=profile.sampler,
         renderer=renderer,
         vocabulary=vocabulary,
@@ -83,7 +88,7 @@ def load(settings: WorkerSettings) -> LoadedModel:
             runner=runner.name,
             fallback_reason=profile.sampler_fault or fallback_reason,
             max_model_len=context,
-            cache_pages=pages,
+            cache_pages=cache_size.pages,
             chat_format=renderer.chat_format,
         ),
     )
@@ -114,20 +119,21 @@ def _profile(
     return profile
 
 
-def _cache_pages(
-    settings: WorkerSettings, device: torch.device, page_bytes: int, context: int, step_bytes: int
-) -> int:
-    context_bytes = pages_for(context) * page_bytes
-    size = hardware.cache_bytes(device, settings.gpu_memory_utilization, context_bytes) - step_bytes
+def _cache_size(
+    settings: WorkerSettings, device: torch.device, needs: CacheNeeds, step_bytes: int
+) -> CacheSize:
+    share = settings.gpu_memory_utilization
+    wanted = max(needs.context_bytes(), _MIN_HOST_CACHE_BYTES) + needs.usual_state_bytes()
+    size = hardware.cache_bytes(device, share, wanted) - step_bytes
     if settings.kv_cache_mb:
         size = int(settings.kv_cache_mb * 2**20)
-    pages = size // page_bytes
-    tokens = max(pages, 0) * PAGE_TOKENS
-    if pages < pages_for(settings.max_model_len or 1):
+    cache_size = needs.divide(size)
+    tokens = needs.longest_sequence(cache_size)
+    if tokens < (settings.max_model_len or 1):
         raise StartError(f"the KV cache has room for only {tokens} tokens; lower --max-model-len")
-    if pages < pages_for(context):
+    if tokens < needs.context:
         _log.warning("The KV cache limits the context to %d tokens", tokens)
-    return pages
+    return cache_size
 
 
 def _sampling_defaults(generation_config: dict[str, Any]) -> Sampling:

@@ -12,7 +12,7 @@ from castwell.models.runners.cpu.runner import CpuRunner, can_run
 from castwell.models.runners.linear import WeightFormat
 from castwell.models.runners.lora import Adapter, StockAdapters
 from castwell.models.runners.portable import PortableRunner
-from castwell.models.runners.protocol import Chunk, Runner
+from castwell.models.runners.protocol import CacheSize, Chunk, Runner
 
 _log = logging.getLogger("castwell")
 
@@ -45,10 +45,10 @@ class _Probe:
     def agrees_with(self, runner: Runner) -> bool:
         """Run the tokens in two parts, the second of them packed behind another sequence."""
         half = len(self._tokens) // 2
-        first_part = Chunk(self._tokens[:half], 0, [1], [], self._adapter)
-        second_part = Chunk(self._tokens[half:], half, [1], [True, False], self._adapter)
+        first_part = Chunk(self._tokens[:half], 0, [1], [], self._adapter, state=1)
+        second_part = Chunk(self._tokens[half:], half, [1], [True, False], self._adapter, state=1)
         other_sequence = Chunk(self._tokens[::-1], 0, [0], [])
-        runner.allocate(2)
+        runner.allocate(CacheSize.of_each(2))
         runner.run([first_part])
         runner.run([other_sequence, second_part])
         found = np.stack([runner.logits(output, None) for output in range(2)])

@@ -28,5 +28,14 @@ class Linear(NamedTuple):
     @classmethod
     def of(cls, *projections: torch.nn.Linear) -> Linear:
         weights: list[torch.Tensor] = [projection.weight for projection in projections]
-        biases: list[torch.Tensor] = [each.bias for each in projections if each.bias is not None]
+        biases = []
+        if any(projection.bias is not None for projection in projections):
+            biases = [_bias_or_zeros(projection) for projection in projections]
         return cls(WeightFormat.of(weights[0]), weights, biases, projections)
+
+
+def _bias_or_zeros(projection: torch.nn.Linear) -> torch.Tensor:
+    if projection.bias is not None:
+        return projection.bias
+    weight = projection.weight
+    return torch.zeros(projection.out_features, dtype=weight.dtype, device=weight.device)

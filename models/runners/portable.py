@@ -9,7 +9,14 @@ from numpy.typing import ArrayLike
 from castwell.models.arrays import Logits, TokenIds
 from castwell.models.runners.capabilities import ACCELERATOR_LIMITS, CPU_LIMITS
 from castwell.models.runners.lora import Adapter, StockAdapters
-from castwell.models.runners.protocol import PAGE_TOKENS, Chunk, pack_rows
+from castwell.models.runners.protocol import (
+    PAGE_TOKENS,
+    CacheLayout,
+    CacheSize,
+    Chunk,
+    Copy,
+    pack_rows,
+)
 from castwell.models.runners.stock import Attention, attend_causally, stock_logits
 from castwell.models.runners.tensor_cache import LayerCache, TensorCache
 from castwell.models.runners.tensors import fetch_logits
@@ -23,6 +30,7 @@ class PortableRunner:
         self._adapters = StockAdapters(model, adapters)
         self._device = model.device
         self._cache = TensorCache(model)
+        self.layout = CacheLayout(self._cache.page_bytes())
         self.limits = CPU_LIMITS if self._device.type == "cpu" else ACCELERATOR_LIMITS
         self.needs_profile_run: bool = self._device.type == "cuda"
         self.all_logits = torch.empty(0)
@@ -30,14 +38,11 @@ class PortableRunner:
     def device_sampler(self) -> None:
         return None
 
-    def page_bytes(self) -> int:
-        return self._cache.page_bytes()
+    def allocate(self, size: CacheSize) -> None:
+        self._cache.allocate(size.pages)
 
-    def allocate(self, pages: int) -> None:
-        self._cache.allocate(pages)
-
-    def copy_page(self, source: int, target: int) -> None:
-        self._cache.copy_page(source, target)
+    def copy(self, copy: Copy) -> None:
+        self._cache.copy_page(copy.source, copy.target)
 
     @torch.inference_mode()
     def run(self, chunks: list[Chunk]) -> None:

@@ -7,7 +7,7 @@ import peft
 import torch
 
 from castwell.models.loading.adapters import read_adapter
-from castwell.models.runners.protocol import Chunk
+from castwell.models.runners.protocol import CacheSize, Chunk
 from tests.models.tiny import stock_logits
 
 IN_LAYERS = [
@@ -42,14 +42,16 @@ def assert_mixed_batch_matches_peft(model, folder, configs, make_runner, toleran
         adapters.append(read_adapter(folder / str(number), model))
     runner = make_runner(model, adapters)
     numbers = [*range(len(references)), 1]
-    runner.allocate(len(numbers))
+    runner.allocate(CacheSize.of_each(len(numbers)))
     text = list(range(20, 36))
     expected = [stock_logits(reference, text) for reference in references]
     assert all(np.abs(each - expected[0]).max() > 3 * tolerance for each in expected[1:])
 
     for start, end in [(0, 13), (13, 15), (15, 16)]:
         chunks = [
-            Chunk(text[start:end], start, [page], [bool(page % 2)], number)
+            Chunk(
+                text[start:end], start, [page], [bool(page % 2)], number, None, page, int(start > 0)
+            )
             for page, number in enumerate(numbers)
         ]
         with torch.inference_mode():

@@ -10,11 +10,11 @@ from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.engines import load_engine
 from castwell.models.chat.prompt import TokenizedPrompt
 from castwell.models.engine.generation import Generation
-from castwell.models.engine.kv_cache import PagePool
 from castwell.models.engine.scheduler import Scheduler
 from castwell.models.engine.step_loop import StepLoop
 from castwell.models.protocol import Sampling
 from castwell.models.sampling.sampler import Sampler
+from tests.models.runners.support import cache_for
 
 SPECIAL = ["<unk>", "<s>", "</s>"]
 
@@ -69,7 +69,9 @@ def compiler_for(vocabulary):
 
 def step_loop_with(runner, pages, vocabulary, requests, drafter=None, **parts):
     """Each request is a prompt's tokens, a compiled constraint or None, a Sampling and a budget."""
-    step_loop = StepLoop(runner, Scheduler(PagePool(pages), len(requests), 2048), drafter, **parts)
+    step_loop = StepLoop(
+        runner, Scheduler(cache_for(runner, pages), len(requests), 2048), drafter, **parts
+    )
     for number, (prompt, compiled, sampling, budget) in enumerate(requests):
         data = b"".join(vocabulary.tokens[token] for token in prompt)
         generation = Generation(

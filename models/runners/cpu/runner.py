@@ -19,7 +19,7 @@ from castwell.models.runners.cpu.packing import pack
 from castwell.models.runners.cpu.thread_pool import ThreadPool
 from castwell.models.runners.cpu.tile import PANEL
 from castwell.models.runners.lora import Adapter
-from castwell.models.runners.protocol import PAGE_TOKENS, Chunk
+from castwell.models.runners.protocol import PAGE_TOKENS, CacheLayout, CacheSize, Chunk, Copy
 
 _USUAL_FULL_OUTPUTS = 64
 _PASSES_AFTER_A_BURST = 100
@@ -54,25 +54,26 @@ class CpuRunner:
         self._max_rank = max_rank(adapters)
         self._full_outputs = 0
         self._output_rows: list[int] = []  # where the last pass left each output in the buffers
-        self.allocate(0)
+        self.layout = CacheLayout(self._page_bytes())
+        self.allocate(CacheSize(0))
 
     def device_sampler(self) -> None:
         return None
 
-    def page_bytes(self) -> int:
+    def _page_bytes(self) -> int:
         dimensions = self._dimensions
         keys = dimensions.layers * dimensions.kv_heads * PAGE_TOKENS * dimensions.head_size
         return 2 * keys * self._dtype.itemsize
 
-    def allocate(self, pages: int) -> None:
-        self._cache = make_cache(self._dimensions, self._dtype, pages)
+    def allocate(self, size: CacheSize) -> None:
+        self._cache = make_cache(self._dimensions, self._dtype, size.pages)
         self._passes_until_release = 0
         self._make_buffers(rows=1)
 
-    def copy_page(self, source: int, target: int) -> None:
+    def copy(self, copy: Copy) -> None:
         for layers in self._cache:
             for pages in layers:
-                pages[target] = pages[source]
+                pages[copy.target] = pages[copy.source]
 
     def run(self, chunks: list[Chunk]) -> None:
         batch = make_batch(chunks)

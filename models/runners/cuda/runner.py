@@ -15,7 +15,15 @@ from castwell.models.runners.cuda.graphs import Forward, can_capture, capture
 from castwell.models.runners.cuda.sampler import CudaSampler
 from castwell.models.runners.cuda.stock_decoder import StockDecoder
 from castwell.models.runners.lora import Adapter
-from castwell.models.runners.protocol import PAGE_TOKENS, Chunk, PackedRows, pack_rows
+from castwell.models.runners.protocol import (
+    PAGE_TOKENS,
+    CacheLayout,
+    CacheSize,
+    Chunk,
+    Copy,
+    PackedRows,
+    pack_rows,
+)
 from castwell.models.runners.tensor_cache import TensorCache
 from castwell.models.runners.tensors import fetch_logits, upload
 
@@ -43,6 +51,7 @@ class CudaRunner:
     def __init__(self, model: Any, context: int, adapters: list[Adapter]) -> None:
         self._device = model.device
         self._cache = TensorCache(model)
+        self.layout = CacheLayout(self._cache.page_bytes())
         self._decoder: _Decoder
         if can_fuse(model, context, adapters):
             self._decoder = FusedDecoder(model, self._cache, context, adapters)
@@ -62,14 +71,11 @@ class CudaRunner:
     def device_sampler(self) -> CudaSampler:
         return CudaSampler(self)
 
-    def page_bytes(self) -> int:
-        return self._cache.page_bytes()
-
     @torch.inference_mode()
-    def allocate(self, pages: int) -> None:
+    def allocate(self, size: CacheSize) -> None:
         self._graphs.clear()  # they point into the old cache
-        self._cache.allocate(pages + 1)
-        self._spare_slot = pages * PAGE_TOKENS
+        self._cache.allocate(size.pages + 1)
+        self._spare_slot = size.pages * PAGE_TOKENS
         memory_pool = None
         if self._device.type == "cuda":
             memory_pool = torch.cuda.graph_pool_handle()
@@ -81,8 +87,8 @@ class CudaRunner:
             elif can_capture(forward):
                 self._graphs[bucket] = capture(forward, memory_pool)
 
-    def copy_page(self, source: int, target: int) -> None:
-        self._cache.copy_page(source, target)
+    def copy(self, copy: Copy) -> None:
+        self._cache.copy_page(copy.source, copy.target)
 
     @torch.inference_mode()
     def run(self, chunks: list[Chunk]) -> None:

@@ -5,10 +5,11 @@ from os.path import commonprefix
 
 import pytest
 
+from castwell.models.engine.cache_manager import CacheManager
 from castwell.models.engine.kv_cache import PagePool
 from castwell.models.engine.scheduler import Scheduler
 from castwell.models.engine.sequence import Sequence
-from castwell.models.runners.protocol import PAGE_TOKENS
+from castwell.models.runners.protocol import PAGE_TOKENS, CacheSize
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -16,7 +17,7 @@ def test_a_sequence_only_ever_reads_its_own_tokens(seed):
     """Each slot of a pretend cache holds the whole prefix that it was computed from."""
     rng = random.Random(seed)
     cache = [[None] * PAGE_TOKENS for _ in range(10)]
-    scheduler = Scheduler(PagePool(len(cache)), max_running=5, prefill_rows=64)
+    scheduler = Scheduler(CacheManager(CacheSize(len(cache))), max_running=5, prefill_rows=64)
     texts = [[]]
     hits = 0
     for _ in range(600):
@@ -24,7 +25,7 @@ def test_a_sequence_only_ever_reads_its_own_tokens(seed):
             start = rng.choice(texts[-6:])[: rng.randrange(200)]
             texts.append(start + rng.choices(range(3), k=rng.randint(1, 70)))
             scheduler.waiting.append(Sequence(texts[-1].copy()))
-        for source, target in scheduler.admit():
+        for _, source, target in scheduler.admit():
             cache[target] = cache[source].copy()
         for sequence, count in scheduler.schedule().items():
             if sequence.cached_tokens:
@@ -35,7 +36,7 @@ def test_a_sequence_only_ever_reads_its_own_tokens(seed):
                 if position >= sequence.computed:
                     page[position % PAGE_TOKENS] = prefix
                 assert page[position % PAGE_TOKENS] == prefix
-            scheduler.advance(sequence, count)
+            scheduler.cache.advance(sequence, count)
             if not sequence.pending:
                 sequence.tokens.append(rng.randrange(3))
         if scheduler.running and rng.random() < 0.2:
@@ -47,7 +48,7 @@ def test_a_sequence_only_ever_reads_its_own_tokens(seed):
     for sequence in [*scheduler.running, *scheduler.waiting]:
         scheduler.remove(sequence)
     assert hits
-    assert scheduler.pool.in_use == 0
+    assert scheduler.cache.pages_in_use == 0
 
 
 def test_reuse_is_exact_to_the_token():
@@ -65,7 +66,7 @@ def test_reuse_is_exact_to_the_token():
 
 
 def test_a_long_prompt_leaves_room_for_short_ones_and_for_decoding():
-    scheduler = Scheduler(PagePool(200), max_running=8, prefill_rows=128)
+    scheduler = Scheduler(CacheManager(CacheSize(200)), max_running=8, prefill_rows=128)
     long = Sequence([1] * 6000)
     short = Sequence([2] * 40)
     decoding = Sequence([3])

@@ -13,8 +13,8 @@ from castwell.grammars.vocabulary import Vocabulary
 from castwell.models.chat.prompt import ChatPrompt, TextPrompt
 from castwell.models.engine import host_time, worker
 from castwell.models.engine.allowance import Allowance
+from castwell.models.engine.cache_manager import CacheManager
 from castwell.models.engine.fairness import FairShare
-from castwell.models.engine.kv_cache import PagePool
 from castwell.models.engine.scheduler import Scheduler
 from castwell.models.engine.sequence import Sequence
 from castwell.models.engine.time_limit import TimeLimit, TimeLimitExceeded
@@ -22,6 +22,7 @@ from castwell.models.errors import RequestError
 from castwell.models.packing import Packer, Unpacker
 from castwell.models.protocol import Close, Command, Failed, Generate, Sampling, Submit, frame
 from castwell.models.runners.portable import PortableRunner
+from castwell.models.runners.protocol import CacheSize
 from castwell.models.sampling.noise import compile_noise
 from tests.models.synthetic import byte_level_tokenizer, compiler_for, step_loop_with, texts_from
 from tests.models.tiny import tiny_model
@@ -85,7 +86,9 @@ def test_a_tenant_alone_never_waits_and_builds_up_no_debt():
 
 
 def test_long_sequences_take_turns_and_leave_other_tenants_their_place():
-    scheduler = Scheduler(PagePool(99), max_running=9, prefill_rows=128, attended_tokens=200)
+    scheduler = Scheduler(
+        CacheManager(CacheSize(99)), max_running=9, prefill_rows=128, attended_tokens=200
+    )
     long = [Sequence([1] * 100, computed=99, pages=[0, 1], last_served=step) for step in (3, 1, 2)]
     other = Sequence([1], tenant=1, pages=[2], last_served=9)
     scheduler.running += [*long, other]
@@ -120,7 +123,7 @@ def make_step_loop():
     vocabulary = Vocabulary(byte_level_tokenizer(290).to_str(), 300, [2])
     compiled = compiler_for(vocabulary)(Constraint("regex", "[0-9]{12}"))
     runner = PortableRunner(tiny_model("llama"), [])
-    runner.allocate(8)
+    runner.allocate(CacheSize.of_each(8))
     requests = [([3 + row] * 9, compiled, Sampling(seed=row), 30) for row in range(4)]
     return lambda: step_loop_with(runner, 8, vocabulary, requests)
 

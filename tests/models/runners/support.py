@@ -4,11 +4,11 @@ import random
 
 import numpy as np
 
-from castwell.models.engine.kv_cache import PagePool
+from castwell.models.engine.cache_manager import CacheManager
 from castwell.models.engine.scheduler import Scheduler
 from castwell.models.engine.sequence import Sequence
 from castwell.models.loading.selection import choose_runner
-from castwell.models.runners.protocol import PAGE_TOKENS, Chunk
+from castwell.models.runners.protocol import PAGE_TOKENS, CacheSize
 from tests.models.tiny import CONTEXT, VOCABULARY_SIZE, stock_logits
 
 _SCALED_ROPE = {"factor": 8.0, "original_max_position_embeddings": 64, "rope_theta": 10000.0}
@@ -42,46 +42,62 @@ _PAGES = 7  # too few for all the sequences
 _PROMPT_SIZES = [(100, 20), (70, 50), (0, 110), (100, 15), (3, 1), (64, 60)]  # shared, and own
 _NEW_TOKENS = 40
 _WRONG_DRAFT = [7, 7, 7]
+_DRAFT_TOKENS = len(_WRONG_DRAFT)
 
 
 def runner_for(model, adapters=()):
     return choose_runner(model, CONTEXT, 2, list(range(3, 23)), list(adapters)).runner
 
 
+def cache_for(runner, pages):
+    """Allocate so many items of each store that the runner has, and return their bookkeeping."""
+    size = CacheSize(pages, pages, pages if runner.layout.state_bytes else 0)
+    runner.allocate(size)
+    return CacheManager(size, runner.layout.window)
+
+
 def worst_error(model, runner):
-    """Drive a runner as the worker does, with shared prefixes, rejected drafts and preemption.
+    """Drive a runner as the worker does, with shared prefixes, drafts and preemption.
 
     The error is in standard deviations of the model's logits.
     """
     rng = random.Random(0)
-    runner.allocate(_PAGES)
-    scheduler = Scheduler(PagePool(_PAGES), max_running=4, prefill_rows=48)
+    scheduler = Scheduler(cache_for(runner, _PAGES), max_running=4, prefill_rows=48)
     texts = _add_sequences(scheduler, rng)
     expected = {sequence: stock_logits(model, text) for sequence, text in texts.items()}
     errors = []
     preemptions = 0
     while scheduler.waiting or scheduler.running:
-        for source, target in scheduler.admit():
-            runner.copy_page(source, target)
+        for copy in scheduler.admit():
+            runner.copy(copy)
         waiting = len(scheduler.waiting)
         counts = scheduler.schedule()
         preemptions += len(scheduler.waiting) - waiting
-        chunks = [_chunk(scheduler, sequence, count, rng) for sequence, count in counts.items()]
+        chunks = [
+            _chunk(scheduler, each, count, texts[each], rng) for each, count in counts.items()
+        ]
         runner.run(chunks)
         output = 0
         for (sequence, count), chunk in zip(counts.items(), chunks, strict=True):
-            scheduler.advance(sequence, count)
+            scheduler.cache.advance(sequence, count)
             if not chunk.needs_all_logits:
                 continue
-            wanted = expected[sequence][sequence.computed - 1]
-            errors.append(_error(runner, output, wanted, rng) / expected[sequence].std())
-            output += len(chunk.needs_all_logits)
-            sequence.tokens.append(texts[sequence][len(sequence.tokens)])
-            if sequence.tokens == texts[sequence]:
-                scheduler.remove(sequence)
+            outputs = len(chunk.needs_all_logits)
+            drafted = [*chunk.tokens[count:], None]
+            for number, token in enumerate(drafted, start=output):
+                wanted = expected[sequence][sequence.computed - 1]
+                errors.append(_error(runner, number, wanted, rng) / expected[sequence].std())
+                sequence.tokens.append(texts[sequence][len(sequence.tokens)])
+                if sequence.tokens == texts[sequence]:
+                    scheduler.remove(sequence)
+                    break
+                if sequence.tokens[-1] != token:
+                    break
+                sequence.computed += 1
+            output += outputs
     assert preemptions
     assert any(sequence.cached_tokens % PAGE_TOKENS for sequence in texts)
-    assert scheduler.pool.in_use == 0
+    assert scheduler.cache.pages_in_use == 0
     return np.max(errors)
 
 
@@ -97,15 +113,15 @@ def _add_sequences(scheduler, rng):
     return texts
 
 
-def _chunk(scheduler, sequence, count, rng):
-    tokens = sequence.tokens[sequence.computed :][:count]
+def _chunk(scheduler, sequence, count, text, rng):
     if count < sequence.pending:
-        return Chunk(tokens, sequence.computed, sequence.pages, [])
+        return sequence.chunk(count, [], [])
     draft = []
-    if scheduler.pool.grow(sequence.pages, len(sequence.tokens) + len(_WRONG_DRAFT)):
-        draft = _WRONG_DRAFT
+    if scheduler.cache.grow_for_draft(sequence, _DRAFT_TOKENS):
+        right = text[len(sequence.tokens) :][: rng.randrange(_DRAFT_TOKENS + 1)]
+        draft = (right + _WRONG_DRAFT)[:_DRAFT_TOKENS]
     needs_all_logits = [rng.random() < 0.5 for _ in range(len(draft) + 1)]
-    return Chunk(tokens + draft, sequence.computed, sequence.pages, needs_all_logits)
+    return sequence.chunk(count, draft, needs_all_logits)
 
 
 def _error(runner, output, expected, rng):

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from castwell.models.runners import stock
 from castwell.models.runners.cuda import runner as cuda_runner
 from castwell.models.runners.cuda.runner import CudaRunner
-from castwell.models.runners.protocol import Chunk
+from castwell.models.runners.protocol import CacheSize, Chunk, Copy, Store
 from tests.models.adapters import AT_THE_ENDS, IN_LAYERS, assert_mixed_batch_matches_peft
 from tests.models.runners.support import (
     FAMILIES,
@@ -47,7 +47,7 @@ def test_logits_match_the_stock_model(device, monkeypatch, family, options):
     monkeypatch.setattr(cuda_runner, "BUCKETS", (1, 4, 8))
     model = tiny_model(family, **options).to(device)
     runner = CudaRunner(model, CONTEXT, [])
-    runner.allocate(5)
+    runner.allocate(CacheSize.of_each(5))
     texts = {"long": list(range(100, 175)), "short": list(range(3, 12))}
     expected = {name: stock_logits(model, text) for name, text in texts.items()}
     pages = {"long": [3, 0], "short": [1]}
@@ -62,7 +62,7 @@ def test_logits_match_the_stock_model(device, monkeypatch, family, options):
             np.testing.assert_allclose(found, expected[name][end - 1], atol=2e-3)
 
     check_pass(("long", 0, 69), ("short", 0, 3))
-    runner.copy_page(0, 4)
+    runner.copy(Copy(Store.PAGES, 0, 4))
     pages["long"] = [3, 4]
     check_pass(("short", 3, 6), ("long", 69, 72))
     check_pass(("long", 72, 74), ("short", 6, 7))

@@ -12,6 +12,7 @@ from castwell.models.runners.cuda import runner as cuda_runner
 from castwell.models.runners.cuda.runner import CudaRunner
 from castwell.models.runners.cuda.sampler import CudaSampler, CudaSamples
 from castwell.models.runners.portable import PortableRunner
+from castwell.models.runners.protocol import CacheSize
 from castwell.models.sampling.drafter import Drafter
 from tests.models.synthetic import byte_level_tokenizer, compiler_for, step_loop_with, texts_from
 from tests.models.tiny import CONTEXT, VOCABULARY_SIZE, tiny_model
@@ -36,7 +37,7 @@ def test_the_device_picks_what_the_host_does(device, vocabulary, monkeypatch, en
         Sampling(temperature=0.9, seed=2, top_k=5, top_p=0.8, min_p=0.05),
     ]
     runner = PortableRunner(tiny_model("llama").to(device), [])
-    runner.allocate(8)
+    runner.allocate(CacheSize.of_each(8))
 
     def texts(**parts):
         requests = [
@@ -64,7 +65,7 @@ def test_halves_that_overlap_give_the_same_texts_across_preemption_and_aborts(de
     compiled = compiler_for(vocabulary)(Constraint("regex", "(0123|4567){4}[a-z]{4}"))
     requests = [([3 + row] * (50 + 2 * row), compiled, Sampling(seed=row), 30) for row in range(6)]
     runner = PortableRunner(tiny_model("llama").to(device), [])
-    runner.allocate(7)
+    runner.allocate(CacheSize.of_each(7))
     expected = texts_from(step_loop_with(runner, 7, vocabulary, requests))
 
     drafter = Drafter(vocabulary, pass_rows=60)
@@ -95,7 +96,7 @@ def test_halves_that_overlap_give_the_same_texts_across_preemption_and_aborts(de
 def test_the_profile_run_checks_the_sampling_kernel(device, monkeypatch, fault, words):
     monkeypatch.setattr(cuda_runner, "BUCKETS", (1,))
     runner = CudaRunner(tiny_model("llama").to(device), CONTEXT, [])
-    runner.allocate(1)
+    runner.allocate(CacheSize.of_each(1))
     if fault:
         fetch = CudaSamples.logits
         monkeypatch.setattr(CudaSamples, "logits", lambda *arguments: fault(fetch(*arguments)))

@@ -10,7 +10,14 @@ from castwell.models.loading import hardware
 from castwell.models.loading.adapters import merge, read_adapter
 from castwell.models.protocol import WorkerSettings
 
-_LAYER_TYPES = {"full_attention", "sliding_attention"}
+_LAYER_TYPES = {
+    "full_attention",
+    "sliding_attention",
+    "chunked_attention",
+    "linear_attention",
+    "conv",
+    "mamba",
+}
 
 
 def read_checkpoint(

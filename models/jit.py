@@ -18,7 +18,7 @@ _HERE = Path(__file__).parent
 KERNEL_SOURCES = [
     *sorted(_HERE.glob("runners/cpu/*.py")),
     _HERE / "runners/linear.py",
-    _HERE / "runners/llama.py",
+    _HERE / "runners/decoder.py",
     _HERE / "runners/protocol.py",
     _HERE / "sampling/noise.py",
     _HERE / "arrays.py",

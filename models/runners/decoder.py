@@ -77,7 +77,8 @@ class SelfAttention(NamedTuple):
         if self.gate is Gate.PER_VALUE:
             return AttentionColumns(2 * size, keys, values, size, 2 * size, size)
         if self.gate is Gate.PER_HEAD:
-            return AttentionColumns(size, keys, values, starts[-1], 1, 1)
+            gates = starts[len(self.projection.weights) - 1]
+            return AttentionColumns(size, keys, values, gates, 1, 1)
         return AttentionColumns(size, keys, values, NO_COLUMN, 0, 0)
 
 

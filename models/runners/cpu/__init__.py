@@ -2,12 +2,13 @@
 
 From the top down:
 
-    runner, packing, batch, buffers       prepare a pass, in Python
-    decoder                               the pass
-    linear, formats, attention, rope,     its steps
-    kv_cache, norms
-    tile, simd, thread_pool               what the steps are made of
-    intrinsics, features                  teach numba this processor's instructions
+    runner, packing, planning, batch, buffers    prepare a pass, in Python
+    decoder, plans                               the pass, and what it is told of each layer
+    embedding, linear, formats, rope, attention, its steps
+    kv_cache, convolution, delta_net, norms
+    activations, tile, simd, thread_pool         what the steps are made of
+    intrinsics, features                         teach numba this processor's instructions
 
-Activations are float32, or uint16 for bfloat16. The residual stream is always float32.
+Activations are float32, or uint16 for bfloat16. The residual stream is always float32, as is
+recurrent state.
 """

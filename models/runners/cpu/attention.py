@@ -10,9 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from castwell.models.jit import inlined, subroutine
-from castwell.models.runners.cpu.batch import PassState
+from castwell.models.runners.cpu.activations import times_sigmoid
+from castwell.models.runners.cpu.batch import Rows
 from castwell.models.runners.cpu.features import LANES
-from castwell.models.runners.cpu.kv_cache import KVCache
+from castwell.models.runners.cpu.kv_cache import KVCache, page_start
+from castwell.models.runners.cpu.plans import AttentionPlan
 from castwell.models.runners.cpu.simd import (
     LOG2_E,
     Array,
@@ -36,96 +38,124 @@ from castwell.models.runners.cpu.tile import (
     Prefetch,
     multiply_tile,
 )
-from castwell.models.runners.llama import Dimensions
 from castwell.models.runners.protocol import PAGE_TOKENS
+
+
+class AttentionInputs(NamedTuple):
+    rows: Rows
+    tables: Array  # the page tables of the layer's store
+    cache: KVCache
+    projected: Array
+    queries: Array
+    scratch: Array  # these two are the workspace's
+    staging: Array
 
 
 class _QueryTile(NamedTuple):
     """Successive queries of one sequence and one KV head."""
 
     kv_head: int
-    page_table: Array
+    page_table: Array  # from the first page that any of them sees; tokens are counted from there
     size: int  # the number of queries
-    head_size: int
-    context: int  # the number of tokens that the last one sees
+    context: int  # the end of the tokens that the last one sees
     stride: int  # between their scores
 
 
 @subroutine
-def query_start(dimensions: Dimensions, rows: int, kv_head: int, query: int) -> int:
+def query_start(plan: AttentionPlan, rows: int, kv_head: int, query: int) -> int:
     """Return where a KV head's query lies in `buffers.queries`, in a batch of so many rows."""
-    group = dimensions.heads // dimensions.kv_heads
-    return (kv_head * rows * group + query) * dimensions.head_size
+    group = plan.heads // plan.kv_heads
+    return (kv_head * rows * group + query) * plan.head_size
 
 
 @subroutine
-def attend(thread: Thread, state: PassState, layer: int) -> None:
-    """Go from `buffers.queries` to `buffers.attended`.
+def attend(
+    thread: Thread, plan: AttentionPlan, inputs: AttentionInputs, spans: int, out: Array
+) -> None:
+    """Take so many of the spans.
 
     A task is one span and one KV head. They differ in cost, so a thread takes a ticket for the
     next whenever it is free.
     """
-    kv_heads = state.dimensions.kv_heads
-    spans = len(state.batch.spans)
-    # In each earlier layer, every thread took one ticket too many.
-    first_ticket = layer * (spans * kv_heads + thread.pool_size)
-    if layer == state.dimensions.layers - 1:
-        spans = state.batch.output_spans
-    task = take_ticket(thread) - first_ticket
-    while task < spans * kv_heads:
-        _attend_span(thread, state, layer, task % spans, task // spans)
-        task = take_ticket(thread) - first_ticket
+    tasks = spans * plan.kv_heads
+    task = take_ticket(thread, tasks)
+    while task < tasks:
+        _attend_span(thread, plan, inputs, task % spans, task // spans, out)
+        task = take_ticket(thread, tasks)
     barrier(thread)
 
 
 @inlined
-def _attend_span(thread: Thread, state: PassState, layer: int, span: int, kv_head: int) -> None:
-    dimensions, batch, cache, buffers, workspace = state
-    scores = workspace.scratch[thread.rank]
-    shares = workspace.staging[thread.rank]
-    head_size = dimensions.head_size
-    group = dimensions.heads // dimensions.kv_heads
-    scale = np.float32(dimensions.attention_scale * LOG2_E)
-    first_row = batch.spans[span, 0]
-    end_row = first_row + batch.spans[span, 1]
-    page_table = batch.page_tables[batch.table_starts[first_row] :]
+def _attend_span(
+    thread: Thread,
+    plan: AttentionPlan,
+    inputs: AttentionInputs,
+    span: int,
+    kv_head: int,
+    out: Array,
+) -> None:
+    rows = inputs.rows
+    scores = inputs.scratch[thread.rank]
+    shares = inputs.staging[thread.rank]
+    head_size = plan.head_size
+    group = plan.heads // plan.kv_heads
+    scale = np.float32(plan.scale * LOG2_E)
+    last_visible = rows.last_visible if plan.looks_ahead_in_images else rows.positions
+    first_row = rows.spans[span, 0]
+    end_row = first_row + rows.spans[span, 1]
     for first in range(first_row * group, end_row * group, TILE_ROWS):
         size = min(TILE_ROWS, end_row * group - first)
-        context = batch.positions[(first + size - 1) // group] + 1
+        first_page = _first_visible(plan, rows.positions[first // group]) // PAGE_TOKENS
+        skipped = first_page * PAGE_TOKENS
+        context = last_visible[(first + size - 1) // group] + 1 - skipped
         stride = (context + PANEL - 1) // PANEL * PANEL
-        tile = _QueryTile(kv_head, page_table, size, head_size, context, stride)
+        page_table = inputs.tables[rows.table_starts[first_row] + first_page :]
+        tile = _QueryTile(kv_head, page_table, size, context, stride)
         sums = scores[TILE_ROWS * stride :]
         weighted = sums[LANES:]
 
-        start = query_start(dimensions, len(batch.tokens), kv_head, first)
+        start = query_start(plan, len(rows.tokens), kv_head, first)
         is_cold = first == first_row * group
-        _score(tile, Block(buffers.queries, start, head_size), cache, layer, is_cold, scores)
+        _score(plan, tile, Block(inputs.queries, start, head_size), inputs.cache, is_cold, scores)
         for query in range(size):
-            visible = batch.positions[(first + query) // group] + 1
+            row = (first + query) // group
+            for token in range(_first_visible(plan, rows.positions[row]) - skipped):
+                scores[query * stride + token] = -np.inf
+            visible = last_visible[row] + 1 - skipped
             sums[query] = _exponentiate(scores, query * stride, visible, context, scale, shares)
-        _weigh_values(tile, shares, cache.values[layer], weighted)
+        _weigh_values(plan, tile, shares, inputs.cache, weighted)
         for query in range(size):
-            out = buffers.attended[(first + query) // group]
+            row = (first + query) // group
             head = kv_head * group + (first + query) % group
-            factor = 1.0 / sums[query]
-            for index in range(0, head_size, LANES):
-                result = load(weighted, query * head_size + index) * factor
-                store(out, head * head_size + index, result)
+            result = weighted[query * head_size :]
+            _write_head(plan, head, result, 1.0 / sums[query], inputs.projected[row], out[row])
+
+
+@subroutine
+def _first_visible(plan: AttentionPlan, position: int) -> int:
+    if not plan.window:
+        return 0
+    return max(position - plan.window + 1, 0)
 
 
 @inlined
 def _score(
-    tile: _QueryTile, queries: Block, cache: KVCache, layer: int, is_cold: bool, scores: Array
+    plan: AttentionPlan,
+    tile: _QueryTile,
+    queries: Block,
+    cache: KVCache,
+    is_cold: bool,
+    scores: Array,
 ) -> None:
     """Multiply by the keys. A span's first tile finds the values cold, and prefetches them."""
     prefetch_step = MAX_PREFETCH_BYTES if is_cold else 0
     for token in range(0, tile.context, PANEL):
-        page = tile.page_table[token // PAGE_TOKENS]
-        start = token % PAGE_TOKENS * tile.head_size
-        keys = Block(cache.keys[layer, page, tile.kv_head], start, PANEL)
-        ahead = Prefetch(address_of(cache.values[layer, page, tile.kv_head], start), prefetch_step)
+        page = page_start(cache, plan, tile.page_table[token // PAGE_TOKENS], tile.kv_head)
+        start = page + token % PAGE_TOKENS * plan.head_size
+        keys = Block(cache.keys, start, PANEL)
+        ahead = Prefetch(address_of(cache.values, start), prefetch_step)
         out = Block(scores, token, tile.stride)
-        multiply_tile(queries, keys, out, tile.size, tile.head_size, False, ahead)
+        multiply_tile(queries, keys, out, tile.size, plan.head_size, False, ahead)
 
 
 @inlined
@@ -153,13 +183,29 @@ def _exponentiate(
 
 
 @inlined
-def _weigh_values(tile: _QueryTile, shares: Array, values: Array, weighted: Array) -> None:
+def _weigh_values(
+    plan: AttentionPlan, tile: _QueryTile, shares: Array, cache: KVCache, weighted: Array
+) -> None:
     nothing_ahead = Prefetch(address_of(weighted, 0), 0)
     for token in range(0, tile.context, PAGE_TOKENS):
-        page = values[tile.page_table[token // PAGE_TOKENS], tile.kv_head]
+        page = page_start(cache, plan, tile.page_table[token // PAGE_TOKENS], tile.kv_head)
         depth = min(PAGE_TOKENS, tile.context - token)
         left = Block(shares, token, tile.stride)
-        for column in range(0, tile.head_size, PANEL):
-            panel = Block(page, column * PAGE_TOKENS, PANEL)
-            out = Block(weighted, column, tile.head_size)
+        for column in range(0, plan.head_size, PANEL):
+            panel = Block(cache.values, page + column * PAGE_TOKENS, PANEL)
+            out = Block(weighted, column, plan.head_size)
             multiply_tile(left, panel, out, tile.size, depth, token > 0, nothing_ahead)
+
+
+@subroutine
+def _write_head(
+    plan: AttentionPlan, head: int, weighted: Array, factor: float, projected: Array, out: Array
+) -> None:
+    gates = plan.gates + head * plan.gate_stride
+    for index in range(0, plan.head_size, LANES):
+        result = load(weighted, index) * factor
+        if plan.gate_size == 1:
+            result = times_sigmoid(result, filled(projected[gates]))
+        elif plan.gate_size:
+            result = times_sigmoid(result, load(projected, gates + index))
+        store(out, head * plan.head_size + index, result)

@@ -7,12 +7,23 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from castwell.models.runners.cpu.features import LANES
 from castwell.models.runners.cpu.simd import Array
-from castwell.models.runners.cpu.tile import PANEL, TILE_ROWS
-from castwell.models.runners.llama import Dimensions
+from castwell.models.runners.cpu.tile import PANEL
 
-_MAX_PROJECTIONS = 3  # in one linear layer: queries, keys and values
+_MAX_PROJECTIONS = 4  # in one linear layer: queries, keys, values and gates
+
+
+class Widths(NamedTuple):
+    """The most features that a row of each buffer has in any layer."""
+
+    hidden: int
+    projected: int
+    convolved: int
+    mixed: int
+    gated: int
+    per_layer: int
+    frequencies: int
+    vocabulary: int
 
 
 class Buffers(NamedTuple):
@@ -20,10 +31,15 @@ class Buffers(NamedTuple):
 
     residual: Array
     output_residual: Array  # of the rows whose logits are wanted
+    update: Array  # what a norm turns into a term of the residual stream
+    per_layer_inputs: Array
+    rotations: Array  # [row, cosine or sine, frequency]
     normed: Array
-    qkv: Array
-    queries: Array  # in the order that `attention.query_start` gives
-    attended: Array
+    projected: Array
+    queries: Array  # flat, in the order that `attention.query_start` gives
+    convolved: Array
+    mixed: Array
+    output_mixed: Array
     gated: Array
     logits: Array
 
@@ -57,29 +73,29 @@ def whole_panels(columns: int) -> int:
     return -(-columns // PANEL) * PANEL
 
 
-def make_buffers(dimensions: Dimensions, dtype: DTypeLike, rows: int) -> Buffers:
-    query_width = dimensions.heads * dimensions.head_size
-    kv_width = dimensions.kv_heads * dimensions.head_size
+def make_buffers(widths: Widths, dtype: DTypeLike, rows: int) -> Buffers:
     return Buffers(
-        residual=zeros((rows, dimensions.hidden), np.float32),
-        output_residual=zeros((rows, dimensions.hidden), np.float32),
-        normed=zeros((rows, dimensions.hidden), dtype),
-        qkv=zeros((rows, query_width + 2 * kv_width), np.float32),
-        queries=zeros((rows, query_width), dtype),
-        attended=zeros((rows, query_width), dtype),
-        gated=zeros((rows, dimensions.intermediate), dtype),
-        logits=zeros((rows, whole_panels(dimensions.vocabulary)), np.float32),
+        residual=zeros((rows, widths.hidden), np.float32),
+        output_residual=zeros((rows, widths.hidden), np.float32),
+        update=zeros((rows, widths.hidden), np.float32),
+        per_layer_inputs=zeros((rows, widths.per_layer), np.float32),
+        rotations=zeros((rows, 2, widths.frequencies), np.float32),
+        normed=zeros((rows, widths.hidden), dtype),
+        projected=zeros((rows, widths.projected), np.float32),
+        queries=zeros((rows * widths.mixed,), dtype),
+        convolved=zeros((rows, widths.convolved), np.float32),
+        mixed=zeros((rows, widths.mixed), dtype),
+        output_mixed=zeros((rows, widths.mixed), dtype),
+        gated=zeros((rows, widths.gated), dtype),
+        logits=zeros((rows, whole_panels(widths.vocabulary)), np.float32),
     )
 
 
 def make_workspace(
-    dimensions: Dimensions, dtype: DTypeLike, rows: int, context: int, threads: int, max_rank: int
+    widths: Widths, dtype: DTypeLike, rows: int, scratch_items: int, threads: int, max_rank: int
 ) -> Workspace:
-    # Attention needs the most: each query of a tile has scores, their sum and a result.
-    per_query = whole_panels(context) + LANES + dimensions.head_size
-    per_thread = whole_panels(TILE_ROWS * per_query + PANEL)
-    query_width = dimensions.heads * dimensions.head_size
-    max_inputs = max(dimensions.hidden, dimensions.intermediate, query_width)
+    per_thread = whole_panels(scratch_items)
+    max_inputs = max(widths.hidden, widths.gated, widths.mixed)
     return Workspace(
         scratch=zeros((threads, per_thread), np.float32),
         staging=zeros((threads, per_thread), dtype),

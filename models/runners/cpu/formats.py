@@ -1,6 +1,6 @@
 """How each weight format is stored in panels (see `tile`), and how a tile is multiplied by it.
 
-A format is a NamedTuple with the four methods of `FloatWeights`, and a field `panels`.
+A format is a NamedTuple with the methods of `FloatWeights`, and a field `panels`.
 """
 
 from typing import Any, NamedTuple
@@ -36,12 +36,17 @@ class Tile(NamedTuple):
     first_row: int
     rows: int
     first_column: int
+    depth: int  # the number of inputs
     panel_start: int  # in `panels`
     ahead: Prefetch
 
 
 class FloatWeights(NamedTuple):
     panels: Array  # float32 or bfloat16
+
+    @staticmethod
+    def words_per_output(depth: int, float_type: torch.dtype) -> int:
+        return depth * float_type.itemsize // 4
 
     @staticmethod
     def to_words(weight: torch.Tensor, float_type: torch.dtype) -> torch.Tensor:
@@ -54,7 +59,9 @@ class FloatWeights(NamedTuple):
         return FloatWeights(words.view(NUMPY_TYPES[float_type]))
 
     @method
-    def prepare_input(self, thread: Thread, source: Array, workspace: Workspace) -> None:
+    def prepare_input(
+        self, thread: Thread, source: Array, depth: int, workspace: Workspace
+    ) -> None:
         """All threads call this before their first tile."""
 
     @method
@@ -67,10 +74,9 @@ class FloatWeights(NamedTuple):
         accumulate: bool,
         workspace: Workspace,
     ) -> None:
-        depth = source.shape[1]
-        left = Block(source, tile.first_row * depth, depth)
+        left = Block(source, tile.first_row * source.shape[1], source.shape[1])
         panel = Block(self.panels, tile.panel_start, PANEL)
-        multiply_tile(left, panel, out, tile.rows, depth, accumulate, tile.ahead)
+        multiply_tile(left, panel, out, tile.rows, tile.depth, accumulate, tile.ahead)
 
 
 class Int8Weights(NamedTuple):
@@ -78,6 +84,10 @@ class Int8Weights(NamedTuple):
 
     panels: Array
     as_floats: Array  # the same memory, for the scales
+
+    @staticmethod
+    def words_per_output(depth: int, float_type: torch.dtype) -> int:
+        return depth // 4 + 1
 
     @staticmethod
     def to_words(weight: Any, float_type: torch.dtype) -> torch.Tensor:
@@ -91,9 +101,11 @@ class Int8Weights(NamedTuple):
         return Int8Weights(words.view(np.uint8), words.view(np.float32))
 
     @method
-    def prepare_input(self, thread: Thread, source: Array, workspace: Workspace) -> None:
+    def prepare_input(
+        self, thread: Thread, source: Array, depth: int, workspace: Workspace
+    ) -> None:
         for row in thread.part_of(len(source)):
-            _quantize_row(source, row, workspace)
+            _quantize_row(source[row], row, depth, workspace)
         barrier(thread)
 
     @method
@@ -106,7 +118,7 @@ class Int8Weights(NamedTuple):
         accumulate: bool,
         workspace: Workspace,
     ) -> None:
-        depth = source.shape[1]
+        depth = tile.depth
         left = Block(workspace.quantized, tile.first_row * depth, depth)
         panel = Block(self.panels, tile.panel_start, PANEL)
         products = workspace.scratch[thread.rank]
@@ -126,20 +138,18 @@ class Int8Weights(NamedTuple):
 
 
 @inlined
-def _quantize_row(source: Array, row: int, workspace: Workspace) -> None:
-    start = row * source.shape[1]
-    end = start + source.shape[1]
+def _quantize_row(source: Array, row: int, depth: int, workspace: Workspace) -> None:
     top = filled(1e-20)  # a row of zeros must not get a scale of zero
-    for index in range(start, end, LANES):
+    for index in range(0, depth, LANES):
         vector = load(source, index)
         top = maximum(maximum(top, vector), 0.0 - vector)
     workspace.row_scales[row] = reduce_max(top) / _MAX_INT8
 
     factor = 1 / workspace.row_scales[row]
     sums = filled(0.0)
-    for index in range(start, end, LANES):
-        store(workspace.quantized, index, load(source, index) * factor)
-        sums = sums + load(workspace.quantized, index)
+    for index in range(0, depth, LANES):
+        store(workspace.quantized, row * depth + index, load(source, index) * factor)
+        sums = sums + load(workspace.quantized, row * depth + index)
     workspace.row_sums[row] = reduce_sum(sums)
 
 

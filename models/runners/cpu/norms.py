@@ -9,14 +9,18 @@ from castwell.models.runners.cpu.thread_pool import Thread, barrier
 
 
 @subroutine
-def rms_norm(source: Array, gains: Array, epsilon: float, out: Array) -> None:
-    """Normalise one vector, which is as long as `gains`. `out` may be `source`."""
-    size = len(gains)
-    squares = filled(0.0)
+def dot(left: Array, right: Array, size: int) -> float:
+    products = filled(0.0)
     for index in range(0, size, LANES):
-        vector = load(source, index)
-        squares = fma(vector, vector, squares)
-    factor = 1.0 / math.sqrt(reduce_sum(squares) / size + epsilon)
+        products = fma(load(left, index), load(right, index), products)
+    total: float = reduce_sum(products)
+    return total
+
+
+@subroutine
+def rms_norm(source: Array, size: int, gains: Array, epsilon: float, out: Array) -> None:
+    """Normalise one vector. `out` may be `source`."""
+    factor = 1.0 / math.sqrt(dot(source, source, size) / size + epsilon)
     for index in range(0, size, LANES):
         store(out, index, load(source, index) * factor * load(gains, index))
 
@@ -24,5 +28,18 @@ def rms_norm(source: Array, gains: Array, epsilon: float, out: Array) -> None:
 @subroutine
 def rms_norm_rows(thread: Thread, source: Array, gains: Array, epsilon: float, out: Array) -> None:
     for row in thread.part_of(len(source)):
-        rms_norm(source[row], gains, epsilon, out[row])
+        rms_norm(source[row], source.shape[1], gains, epsilon, out[row])
+    barrier(thread)
+
+
+@subroutine
+def add_normed_rows(
+    thread: Thread, source: Array, gains: Array, epsilon: float, residual: Array
+) -> None:
+    """This overwrites `source`."""
+    size = residual.shape[1]
+    for row in thread.part_of(len(residual)):
+        rms_norm(source[row], size, gains, epsilon, source[row])
+        for index in range(0, size, LANES):
+            store(residual[row], index, load(residual[row], index) + load(source[row], index))
     barrier(thread)

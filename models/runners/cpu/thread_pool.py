@@ -92,9 +92,14 @@ def barrier(thread: Thread) -> None:
 
 
 @subroutine
-def take_ticket(thread: Thread) -> int:
-    """Return the next number that no thread has taken in this run."""
+def take_ticket(thread: Thread, tasks: int) -> int:
+    """Return the next number that no thread has taken.
+
+    Each thread must go on until it gets one that is not under `tasks`, and then wait at a barrier.
+    """
     ticket: int = _increment(thread.counters, _TICKETS)
+    if ticket == tasks + thread.pool_size - 1:  # the last of all
+        thread.counters[_TICKETS] = 0
     return ticket
 
 

@@ -20,6 +20,45 @@ MIXED_LAYERS = {**WINDOW, "layer_types": ["sliding_attention", "full_attention"]
 SOFT_CAP = {"attn_logit_softcapping": 2.0, "attn_implementation": "eager"}
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 
+
+def layers(*types):
+    return {"layer_types": list(types), "num_hidden_layers": len(types)}
+
+
+QWEN3_5 = {
+    **layers("linear_attention", "full_attention", "linear_attention"),
+    "head_dim": 128,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 128,
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 10000.0,
+        "partial_rotary_factor": 0.25,
+        "mrope_section": [6, 5, 5],
+    },
+}
+LFM2 = {**layers("conv", "full_attention", "conv"), "block_auto_adjust_ff_dim": False}
+LFM3 = {**WINDOW, **layers("conv", "sliding_attention", "full_attention"), "attention_bias": True}
+GEMMA4 = {
+    **WINDOW,
+    **layers(*["sliding_attention", "full_attention"] * 2),
+    "global_head_dim": 128,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 48,
+    "vocab_size_per_layer_input": VOCABULARY_SIZE,
+    "final_logit_softcapping": 3.0,
+}
+LARGE_GEMMA4 = {
+    **MIXED_LAYERS,
+    "global_head_dim": 128,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "hidden_size_per_layer_input": 0,
+}
+
 # Each is a family, the runner that it gets on a CPU, and options for its configuration.
 FAMILIES = [
     ("llama", "tuned", LLAMA3_ROPE),
@@ -28,11 +67,16 @@ FAMILIES = [
     ("qwen3", "tuned", {}),
     ("mistral", "tuned", {"sliding_window": None}),
     ("llama", "portable", {"head_dim": 24}),
-    ("mistral", "portable", WINDOW),
-    ("qwen2", "portable", {**MIXED_LAYERS, "use_sliding_window": True}),
+    ("mistral", "tuned", WINDOW),
+    ("qwen2", "tuned", {**MIXED_LAYERS, "use_sliding_window": True}),
+    ("gemma3_text", "tuned", MIXED_LAYERS),
+    ("gemma4_text", "tuned", GEMMA4),
+    ("gemma4_text", "tuned", LARGE_GEMMA4),
+    ("qwen3_5_text", "tuned", QWEN3_5),
+    ("lfm2", "tuned", LFM2),
+    ("lfm3", "tuned", LFM3),
     ("qwen3_moe", "portable", EXPERTS),
     ("gemma2", "portable", MIXED_LAYERS | SOFT_CAP),
-    ("gemma3_text", "portable", MIXED_LAYERS),
     ("phi3", "portable", {**WINDOW, "head_dim": 32}),
     ("smollm3", "portable", {"no_rope_layers": [1, 0]}),
     ("gpt2", "portable", {}),

@@ -1,12 +1,13 @@
-"""The KV cache in torch tensors, as the portable and CUDA runners hold it."""
+"""The cache in torch tensors, as the portable and CUDA runners hold it."""
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import torch
 
-from castwell.models.errors import StartError
-from castwell.models.runners.protocol import PAGE_TOKENS
-from castwell.models.runners.stock import Attention, stock_logits
+from castwell.models.runners.protocol import PAGE_TOKENS, CacheLayout, CacheSize, Copy, Store
+from castwell.models.runners.recurrent_state import States, empty_slot
+from castwell.models.runners.stock import StockModel
 
 
 class LayerCache(NamedTuple):
@@ -14,6 +15,7 @@ class LayerCache(NamedTuple):
 
     keys: torch.Tensor
     values: torch.Tensor
+    store: Store = Store.PAGES
 
     def write(self, slots: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> None:
         self.keys[slots] = keys
@@ -21,45 +23,74 @@ class LayerCache(NamedTuple):
 
 
 class TensorCache:
-    def __init__(self, model: Any) -> None:
-        """Start with one page. One token goes through the model, to show each layer's shapes."""
+    """Until `allocate`, it has one item of each store."""
+
+    def __init__(self) -> None:
         self.layers: dict[int, LayerCache] = {}
-        with torch.inference_mode():
-            zero = torch.zeros(1, dtype=torch.long, device=model.device)
-            stock_logits(model, tokens=zero, positions=zero, outputs=zero, attend=self._add_layer)
-        if not self.layers:
-            name = type(model).__name__
-            raise StartError(f"{name} is not supported: it does not use the attention interface")
+        self.states: States = {}
+        self._window = 0
 
-    def page_bytes(self) -> int:
-        return sum(tensor[:PAGE_TOKENS].nbytes for tensor in self._tensors())
+    @classmethod
+    def of(cls, stock: StockModel) -> TensorCache:
+        cache = cls()
+        for attention, _, keys, values in stock.attentions.values():
+            if not attention.shares_keys:
+                cache.add_layer(attention.layer, attention.window, keys, values)
+        for sample in stock.recurrences:
+            for name, tensor in empty_slot(sample).items():
+                cache.add_state(name, tensor)
+        return cache
 
-    def allocate(self, pages: int) -> None:
-        for layer, (keys, values) in self.layers.items():
-            self.layers[layer] = _empty_layer(keys, values, pages)
+    def add_layer(self, layer: int, window: int, keys: torch.Tensor, values: torch.Tensor) -> None:
+        """It is for keys and values like these, which are [row, head, size]."""
+        store = Store.WINDOW_PAGES if window else Store.PAGES
+        self.layers[layer] = _empty_layer(LayerCache(keys, values, store), pages=1)
+        self._window = max(self._window, window)
+
+    def add_state(self, name: Hashable, like: torch.Tensor) -> None:
+        """Each slot gets a tensor like this one."""
+        self.states[name] = _zeros(like[None], 1)
+
+    @property
+    def layout(self) -> CacheLayout:
+        return CacheLayout(
+            page_bytes=self._item_bytes(Store.PAGES),
+            window_page_bytes=self._item_bytes(Store.WINDOW_PAGES),
+            state_bytes=self._item_bytes(Store.STATES),
+            window=self._window,
+        )
+
+    def allocate(self, size: CacheSize) -> None:
+        for number, layer in self.layers.items():
+            pages = size.pages if layer.store is Store.PAGES else size.window_pages
+            self.layers[number] = _empty_layer(layer, pages)
+        for name, tensor in self.states.items():
+            self.states[name] = _zeros(tensor, size.states)
 
     @torch.inference_mode()
-    def copy_page(self, source: int, target: int) -> None:
-        by_page = [tensor.view(-1, PAGE_TOKENS, *tensor.shape[1:]) for tensor in self._tensors()]
-        targets = [pages[target] for pages in by_page]
-        sources = [pages[source] for pages in by_page]
-        torch._foreach_copy_(targets, sources)
+    def copy(self, copy: Copy) -> None:
+        tensors = self._by_item(copy.store)
+        if tensors:  # without full attention, pages only keep count
+            targets = [items[copy.target] for items in tensors]
+            sources = [items[copy.source] for items in tensors]
+            torch._foreach_copy_(targets, sources)
 
-    def _tensors(self) -> list[torch.Tensor]:
-        return [tensor for layer in self.layers.values() for tensor in layer]
+    def _item_bytes(self, store: Store) -> int:
+        return sum(items.shape[1:].numel() * items.itemsize for items in self._by_item(store))
 
-    def _add_layer(
-        self, attention: Attention, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
-    ) -> torch.Tensor:
-        self.layers[attention.layer] = _empty_layer(keys, values, pages=1)
-        rows, heads, _ = queries.shape
-        return queries.new_zeros((rows, heads, values.shape[2]))
+    def _by_item(self, store: Store) -> list[torch.Tensor]:
+        """Return a store's tensors, with its items as their first dimension."""
+        if store is Store.STATES:
+            return list(self.states.values())
+        layers = [layer for layer in self.layers.values() if layer.store is store]
+        tensors = [tensor for layer in layers for tensor in (layer.keys, layer.values)]
+        return [tensor.view(-1, PAGE_TOKENS, *tensor.shape[1:]) for tensor in tensors]
 
 
-def _empty_layer(keys: torch.Tensor, values: torch.Tensor, pages: int) -> LayerCache:
-    """Return a cache for keys and values like these."""
+def _empty_layer(like: LayerCache, pages: int) -> LayerCache:
     slots = pages * PAGE_TOKENS
-    return LayerCache(
-        keys=keys.new_zeros((slots, *keys.shape[1:])),
-        values=values.new_zeros((slots, *values.shape[1:])),
-    )
+    return LayerCache(_zeros(like.keys, slots), _zeros(like.values, slots), like.store)
+
+
+def _zeros(like: torch.Tensor, count: int) -> torch.Tensor:
+    return like.new_zeros((count, *like.shape[1:]))

@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import cross_entropy
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from castwell.models.runners.stock import IMPLEMENTATION
+from castwell.models.runners.stock import IMPLEMENTATION, StockModel
 from castwell.models.training.packing import Piece, in_packs, logits_and_targets, rows_of
 
 _RANK = 16
@@ -29,14 +29,14 @@ class AdaptedModel:
         config = peft.LoraConfig(
             task_type="CAUSAL_LM", r=_RANK, lora_alpha=_ALPHA, target_modules="all-linear"
         )
-        self._model = model
+        self._model = StockModel(model)
         self._peft_model = peft.get_peft_model(model, config)
         self.weights = {name: each for name, each in model.named_parameters() if each.requires_grad}
         for module in model.modules():
             if isinstance(module, peft.tuners.lora.Linear):
                 module.forward = partial(_forward, module)
         # It stays, as recomputing a layer happens in the backward pass.
-        model.config._attn_implementation = IMPLEMENTATION
+        model.config.get_text_config()._attn_implementation = IMPLEMENTATION
         if model.supports_gradient_checkpointing:
             model.activation_checkpointing_enable()
             model.disable_input_require_grads()

@@ -1,12 +1,15 @@
 """Runs several samples as one sequence, with no padding, and with their common prefix once."""
 
 from collections.abc import Iterator
+from functools import partial
 from os.path import commonprefix
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
-from castwell.models.runners.stock import Attention, attend_causally, stock_logits
+from castwell.models.runners.recurrence import Recurrence
+from castwell.models.runners.stock import Attention, StockModel
+from castwell.models.runners.torch_attention import attend_causally
 
 
 class Piece(NamedTuple):
@@ -38,7 +41,7 @@ def _shared_rows(pack: list[Piece]) -> int:
     return len(commonprefix(prompts))
 
 
-def logits_and_targets(model: Any, pack: list[Piece]) -> tuple[torch.Tensor, torch.Tensor]:
+def logits_and_targets(model: StockModel, pack: list[Piece]) -> tuple[torch.Tensor, torch.Tensor]:
     """Only the rows that predict a target go through the head."""
     shared = _shared_rows(pack)
     tokens = pack[0].tokens[:shared]
@@ -54,20 +57,41 @@ def logits_and_targets(model: Any, pack: list[Piece]) -> tuple[torch.Tensor, tor
         positions += range(shared, end)
         sizes.append(end - shared)
 
-    def attend(attention: Attention, *tensors: torch.Tensor) -> torch.Tensor:
-        parts = [tensor.transpose(0, 1)[None].split_with_sizes(sizes, 2) for tensor in tensors]
-        (queries, shared_keys, shared_values), *own_parts = zip(*parts, strict=True)
-        results = (
-            [attend_causally(attention, queries, shared_keys, shared_values)] if shared else []
-        )
-        for queries, own_keys, own_values in own_parts:
-            keys = torch.cat([shared_keys, own_keys], dim=2)
-            values = torch.cat([shared_values, own_values], dim=2)
-            results.append(attend_causally(attention, queries, keys, values))
-        return torch.cat(results, dim=2)[0].transpose(0, 1).contiguous()
-
     def tensor(numbers: list[int]) -> torch.Tensor:
         return torch.tensor(numbers, device=model.device)
 
-    logits = stock_logits(model, tensor(tokens), tensor(positions), tensor(outputs), attend)
+    attend = partial(_attend, sizes)
+    recur = partial(_recur, sizes)
+    logits = model.logits(tensor(tokens), tensor(positions), tensor(outputs), attend, recur)
     return logits.float(), tensor(targets)
+
+
+def _split(sizes: list[int], *tensors: torch.Tensor) -> list[list[torch.Tensor]]:
+    """Return the tensors' shared rows, and then each piece's own."""
+    parts = [tensor.split_with_sizes(sizes) for tensor in tensors]
+    return [list(part) for part in zip(*parts, strict=True)]
+
+
+def _attend(sizes: list[int], attention: Attention, *inputs: torch.Tensor) -> torch.Tensor:
+    (queries, shared_keys, shared_values), *own_parts = _split(sizes, *inputs)
+    results = []
+    if len(queries):
+        results.append(attend_causally(attention, queries, shared_keys, shared_values))
+    for queries, own_keys, own_values in own_parts:
+        keys = torch.cat([shared_keys, own_keys])
+        values = torch.cat([shared_values, own_values])
+        results.append(attend_causally(attention, queries, keys, values))
+    return torch.cat(results)
+
+
+def _recur(sizes: list[int], recurrence: Recurrence, inputs: list[torch.Tensor]) -> torch.Tensor:
+    shared, *own_parts = _split(sizes, *inputs)
+    state = recurrence.empty_state(inputs)
+    results = []
+    if len(shared[0]):
+        result, state = recurrence.scan(state, shared)
+        results.append(result)
+    for own in own_parts:
+        result, _ = recurrence.scan(state, own)
+        results.append(result)
+    return torch.cat(results)

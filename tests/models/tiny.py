@@ -20,6 +20,85 @@ _SIZES = {
     "eos_token_id": 2,
 }
 
+_WINDOW = {"sliding_window": 24}
+_MIXED = {**_WINDOW, "layer_types": ["sliding_attention", "full_attention"]}
+_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+_SHARED_EXPERT = {**_EXPERTS, "shared_expert_intermediate_size": 32}
+_LOCAL_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+_DELTA_NET = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 32,
+}
+_CONVOLUTION = {"layer_types": ["conv", "full_attention"]}
+# Options with which each family shows what is peculiar to it within a short text.
+STOCK_FAMILIES = {
+    "qwen3_5_text": _DELTA_NET,
+    "qwen3_5_moe_text": _DELTA_NET | _SHARED_EXPERT,
+    "qwen3_next": _DELTA_NET | _SHARED_EXPERT,
+    "lfm2": {**_CONVOLUTION, "conv_bias": True},
+    "lfm2_moe": {**_CONVOLUTION, **_EXPERTS, "num_dense_layers": 1},
+    "lfm3": {
+        **_WINDOW,
+        "num_hidden_layers": 3,
+        "layer_types": ["conv", "sliding_attention", "full_attention"],
+    },
+    "granitemoehybrid": {
+        **_LOCAL_EXPERTS,
+        "layer_types": ["linear_attention", "full_attention"],
+        "head_dim": 32,
+        "shared_intermediate_size": 32,
+        "mamba_n_heads": 8,
+        "mamba_n_groups": 2,
+        "mamba_d_state": 16,
+        "mamba_chunk_size": 32,
+    },
+    "gpt_oss": _MIXED | _LOCAL_EXPERTS,
+    "gemma4_text": {
+        **_WINDOW,
+        "num_hidden_layers": 4,
+        "layer_types": _MIXED["layer_types"] * 2,
+        "num_kv_shared_layers": 2,
+        "head_dim": 32,
+        "global_head_dim": 64,
+        "vocab_size_per_layer_input": VOCABULARY_SIZE,
+        "hidden_size_per_layer_input": 16,
+    },
+    "llama4_text": {
+        **_LOCAL_EXPERTS,
+        "intermediate_size_mlp": 96,
+        "no_rope_layers": [1, 0],
+        "attention_chunk_size": 40,
+        "floor_scale": 16,
+    },
+    "ministral3": {
+        "rope_parameters": {
+            "rope_type": "yarn",
+            "rope_theta": 10000.0,
+            "factor": 16.0,
+            "original_max_position_embeddings": 32,
+            "llama_4_scaling_beta": 0.1,
+        }
+    },
+    "qwen2_moe": {**_MIXED, **_SHARED_EXPERT, "use_sliding_window": True},
+    "phimoe": _WINDOW | _LOCAL_EXPERTS,
+    "deepseek_v3": {  # its keys are wider than its values
+        "num_key_value_heads": 4,
+        "head_dim": 16,
+        "q_lora_rank": 32,
+        "kv_lora_rank": 32,
+        "qk_rope_head_dim": 16,
+        "qk_nope_head_dim": 32,
+        "v_head_dim": 32,
+    },
+}
+
+
+def tiny_family(family, dtype=torch.float32):
+    return tiny_model(family, dtype, **STOCK_FAMILIES[family])
+
 
 def tiny_model(family, dtype=torch.float32, **options):
     torch.manual_seed(0)

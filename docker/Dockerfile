@@ -37,7 +37,8 @@ FROM application AS cuda
 RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver's libraries under /usr/local/nvidia, and does not tell the linker.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64 CASTWELL_DEVICE=cuda
 USER 10001
 
 FROM application AS cpu

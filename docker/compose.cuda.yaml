@@ -10,6 +10,7 @@ services:
       args:
         TORCH_INDEX_URL: ""
     environment:
+      CASTWELL_DEVICE: cuda # so that a card that cannot be used stops the start
       CASTWELL_MODEL: ${CASTWELL_MODEL:-Qwen/Qwen3-1.7B}
     deploy:
       resources:

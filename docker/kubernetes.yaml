@@ -5,6 +5,8 @@ metadata:
   name: castwell
 spec:
   replicas: 2
+  strategy: # a surge pod would wait forever for a spare GPU
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels: {app: castwell}
   template:
@@ -17,6 +19,7 @@ spec:
         - name: castwell
           image: castwell:cuda
           env:
+            - {name: CASTWELL_DEVICE, value: cuda} # so that a card that cannot be used stops the start
             - {name: CASTWELL_MODEL, value: Qwen/Qwen3-1.7B}
             - name: CASTWELL_API_KEY
               valueFrom:

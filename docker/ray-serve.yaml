@@ -12,6 +12,7 @@ applications:
     route_prefix: /
     runtime_env:
       env_vars:
+        CASTWELL_DEVICE: cuda # so that a card that cannot be used stops the start
         CASTWELL_MODEL: Qwen/Qwen3-1.7B
     deployments:
       - name: castwell

@@ -66,7 +66,8 @@ _FOR_SERVERS = (
 )
 @setting(
     "--device",
-    "cpu, cuda:N, or several with commas for a worker on each. auto prefers CUDA.",
+    "cpu, cuda, cuda:N, or several with commas for a worker on each. auto prefers CUDA, and warns"
+    " if it cannot use a card.",
     default=_WORKER.device,
 )
 @setting(
@@ -93,7 +94,8 @@ _FOR_SERVERS = (
 )
 @setting(
     "--kv-cache-mb",
-    "The size of the KV cache. On a CPU the default is 512, or one full context.",
+    "The size of the KV cache, with any recurrent state. On a CPU the default is 512, or one full"
+    " context, and room for the state.",
     type=ABOVE_ZERO,
 )
 @setting("--chat-template", "A Jinja template, or the path of one, to use instead of the model's.")

@@ -1,5 +1,6 @@
 """What this machine offers: its device, its fastest dtype, its cores and its memory."""
 
+import logging
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -10,20 +11,34 @@ import torch
 from castwell.models.errors import StartError
 from castwell.models.runners.cpu.features import HAS_BFLOAT16
 
+_log = logging.getLogger("castwell")
+
 _CGROUP = Path("/sys/fs/cgroup")
 # The files that hold a quota and then a period: in cgroups v2, and in v1.
 _CPU_QUOTA_FILES = ("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
 
 
-def pick_device(asked: str) -> torch.device:
-    if asked == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+def pick_device(asked: str, device_files: Path = Path("/dev")) -> torch.device:
+    if asked != "auto":
+        return _checked_device(asked)
+    # The driver's files are there even if it is too old, or its libraries are not found.
+    has_card = torch.cuda.is_available() or any(device_files.glob("nvidia[0-9]*"))
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if has_card and not is_hidden:
+        try:
+            return _checked_device("cuda")
+        except StartError as error:
+            _log.warning("Using the CPU, though this machine has an NVIDIA card: %s", error)
+    return torch.device("cpu")
+
+
+def _checked_device(name: str) -> torch.device:
     try:
-        device = torch.device(asked)
+        device = torch.device(name)
         torch.zeros(1, device=device)
     except (RuntimeError, AssertionError) as error:
-        cause = str(error).splitlines()[0]
-        raise StartError(f"device {asked!r} is not available: {cause}") from None
+        cause = str(error).strip().splitlines()[0]
+        raise StartError(f"device {name!r} is not available: {cause}") from None
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)  # Triton launches on the current device
     return device

@@ -6,15 +6,30 @@ from typing import NamedTuple
 import torch
 
 from castwell.models.errors import StartError
+from castwell.models.protocol import WorkerSettings
 from castwell.models.runners.capabilities import LoadableRunner
-from castwell.models.runners.protocol import PAGE_TOKENS, Chunk
+from castwell.models.runners.protocol import (
+    MAX_DRAFT_ROWS,
+    MAX_OUTPUTS_WITH_STATE,
+    Chunk,
+    pages_for,
+)
 from castwell.models.sampling.device import DeviceSampler
+
+# The tokens of choices that are scored go as drafts, even under --no-drafts.
+_MAX_SCORED_ROWS = MAX_DRAFT_ROWS // 4
 
 
 class Profile(NamedTuple):
     step_bytes: int = 0  # to keep free for a step
     sampler: DeviceSampler | None = None
     sampler_fault: str | None = None  # why there is none, if the runner offered one
+
+
+def max_outputs(settings: WorkerSettings) -> int:
+    """Return the most rows of one pass that give logits."""
+    drafted = MAX_DRAFT_ROWS if settings.drafts else _MAX_SCORED_ROWS
+    return settings.max_num_seqs + drafted
 
 
 def profile_run(
@@ -25,24 +40,33 @@ def profile_run(
     if is_on_card:
         torch.cuda.reset_peak_memory_stats()
     try:
-        runner.run(_largest_step(context, prefill_rows, outputs))
+        runner.run(_largest_step(runner, context, prefill_rows, outputs))
         sampler, fault = _checked_sampler(runner)
     except torch.OutOfMemoryError:
-        message = "the weights leave too little memory to run the model; lower --max-num-seqs"
-        raise StartError(message) from None
+        remedy = "lower --max-num-seqs or --max-model-len, or give --no-drafts"
+        raise StartError(f"the weights leave too little memory for a step; {remedy}") from None
     step_bytes = 0
     if is_on_card:
         step_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
     return Profile(step_bytes, sampler, fault)
 
 
-def _largest_step(context: int, prefill_rows: int, outputs: int) -> list[Chunk]:
-    rows = min(context, PAGE_TOKENS)
-    # Token 0 often pads, and may give logits that are all the same.
-    tokens = [1 + row % 2 for row in range(rows)]
-    prompt = Chunk(tokens, 0, [0], [])
-    draft = Chunk(tokens, 0, [0], [True] * rows)
-    return [prompt] * math.ceil(prefill_rows / rows) + [draft] * math.ceil(outputs / rows)
+def _largest_step(
+    runner: LoadableRunner, context: int, prefill_rows: int, outputs: int
+) -> list[Chunk]:
+    """One page stands for all, as only the memory matters."""
+    rows = min(context, prefill_rows)
+    # Attention in plain torch takes memory by the context's length, and the kernels take none.
+    position = context - rows if runner.name == "portable" else 0
+    prompt = Chunk(_tokens(rows), position, [0] * pages_for(position + rows), [])
+    draft_rows = min(context, MAX_OUTPUTS_WITH_STATE)
+    draft = Chunk(_tokens(draft_rows), 0, [0], [True] * draft_rows)
+    return [prompt] * math.ceil(prefill_rows / rows) + [draft] * math.ceil(outputs / draft_rows)
+
+
+def _tokens(count: int) -> list[int]:
+    """Token 0 often pads, and may give logits that are all the same."""
+    return [1 + row % 2 for row in range(count)]
 
 
 def _checked_sampler(runner: LoadableRunner) -> tuple[DeviceSampler | None, str | None]:

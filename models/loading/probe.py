@@ -1,6 +1,5 @@
 """Compares a runner's logits with the stock model's, on each path that serving takes."""
 
-import random
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -21,8 +20,8 @@ _TIMES_THE_NOISE = 3  # right kernels come to about 1, and a tenth of the RoPE b
 _MAX_TOLERANCE = 0.5  # unrelated logits differ by about 1
 _NUDGE = 2**-7  # a unit in bfloat16's last place
 
-_TOKENS_ON_A_CPU = 200
-_TOKENS_ON_A_CARD = 640  # more than a CUDA graph takes
+_TOKENS_ON_A_CPU = 3 * PAGE_TOKENS
+_TOKENS_ON_A_CARD = 10 * PAGE_TOKENS  # more than a CUDA graph takes
 _MAX_TOKENS_ON_A_CARD = 4400  # to pass a window's edge
 _PAST_THE_EDGE = 2 * PAGE_TOKENS
 _SHORT_PROMPT = 20
@@ -47,7 +46,8 @@ class Probe:
         self._context = context
         self._adapters = adapters
         # In a random order, tokens make a model lean on their positions.
-        self._tokens = random.Random(0).choices(tokens, k=min(_text_length(model), context))
+        length = min(_text_length(model), context)
+        self._tokens: list[int] = np.random.default_rng(0).choice(tokens, length).tolist()
         formats = {WeightFormat.of(weight) for weight in model.parameters()}
         self._is_exact = model.dtype == torch.float32 and formats == {WeightFormat.FLOAT}
         self._expected = self._stock_logits()

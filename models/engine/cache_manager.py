@@ -89,7 +89,7 @@ class CacheManager:
         return True
 
     def _has_room(self, sequence: Sequence, hit: Hit, reach: int) -> bool:
-        if self._states and not self._states.free:
+        if self._states and not self._states.has_room_for_a_sequence:
             return False
         pool = self._window_pages
         if pool and hit.window_prefix and not pool.can_claim(hit.window_prefix, reach):

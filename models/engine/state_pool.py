@@ -26,12 +26,18 @@ def _key(tokens: list[int], scope: str) -> _Key:
 
 class StatePool:
     def __init__(self, size: int) -> None:
+        # Or under load, sequences would take the snapshot of the instruction that they share.
+        self._kept_for_snapshots = (size + 2) // 4
         self._empty = list(reversed(range(size)))  # the last is the next to be taken
         self._snapshots: OrderedDict[_Key, Snapshot] = OrderedDict()  # least recently used first
 
     @property
     def free(self) -> int:
         return len(self._empty) + len(self._snapshots)
+
+    @property
+    def has_room_for_a_sequence(self) -> bool:
+        return self.free > self._kept_for_snapshots
 
     def find(self, tokens: list[int], scope: str) -> Snapshot | None:
         """Return the snapshot of the longest prefix, which then counts as used."""

@@ -5,9 +5,10 @@ from typing import NamedTuple
 from castwell.models.runners.protocol import PAGE_TOKENS, CacheLayout, CacheSize, pages_for
 
 _MIN_STATES = 2  # a sequence and a snapshot
-_MAX_SHARE_OF_STATES = 0.75
-_SNAPSHOTS_PER_SEQUENCE = 2  # at the end of its prompt, and at its own end
-_USUAL_STATES = 48  # for 16 sequences and their snapshots
+_STATES_PER_SEQUENCE = 3  # its own, and snapshots at the end of its prompt and at its own end
+_USUAL_SEQUENCES = 16
+_USUAL_TOKENS = 512  # of a sequence
+_MIN_BATCH_SHARE = 0.25  # with less, a long context would leave room for only one sequence
 _LARGEST_IMAGE_TOKENS = 1120  # of a bidirectional image, which one pass takes whole
 
 
@@ -31,39 +32,40 @@ class CacheNeeds(NamedTuple):
         return pages_for(self.context) * self.layout.page_bytes + window_bytes
 
     def usual_state_bytes(self) -> int:
-        return min(self._max_states, _USUAL_STATES) * self.layout.state_bytes
+        """Return what a usual batch needs, beside a context, in a model with states or windows."""
+        if not (self.layout.state_bytes or self.layout.window):
+            return 0
+        return min(self.sequences, _USUAL_SEQUENCES) * self._sequence_bytes()
 
-    @property
-    def _max_states(self) -> int:
-        return self.sequences * (1 + _SNAPSHOTS_PER_SEQUENCE)
+    def _sequence_bytes(self) -> int:
+        layout = self.layout
+        return (
+            pages_for(_USUAL_TOKENS) * layout.page_bytes
+            + pages_for(layout.window) * layout.window_page_bytes
+            + _STATES_PER_SEQUENCE * layout.state_bytes
+        )
 
     def divide(self, size: int) -> CacheSize:
-        """One whole context comes first, then states, and then more pages."""
+        """Make room for one whole context and for a batch. Full pages get what is left."""
         layout = self.layout
+        for_batch = min(size * _MIN_BATCH_SHARE, self.usual_state_bytes())
+        for_batch = max(for_batch, size - self.context_bytes())
+        sequences = min(for_batch / self._sequence_bytes(), self.sequences)
+
         states = 0
         if layout.state_bytes:
-            for_states = min(size * _MAX_SHARE_OF_STATES, size - self.context_bytes())
-            states = max(int(for_states) // layout.state_bytes, _MIN_STATES)
-            states = min(states, self._max_states)
+            states = max(int(sequences * _STATES_PER_SEQUENCE), _MIN_STATES)
         size = max(size - states * layout.state_bytes, 0)
+        if not layout.window:
+            return CacheSize(size // layout.page_bytes, 0, states)
 
-        window_pages = 0
-        if layout.window:
-            window_pages = self._window_pages_within(size)
-            size -= window_pages * layout.window_page_bytes
-        if layout.page_bytes:
-            return CacheSize(size // layout.page_bytes, window_pages, states)
-        # Without full attention, pages cost nothing and only keep count.
-        return CacheSize(max(window_pages, pages_for(self.context)), window_pages, states)
-
-    def _window_pages_within(self, size: int) -> int:
-        layout = self.layout
-        # A sequence that is shorter than the window needs as many of one kind as of the other.
+        # A sequence never needs more pages of the window than others.
         pairs = size // (layout.page_bytes + layout.window_page_bytes)
-        if not layout.page_bytes:
-            return pairs
-        spare = max(size - self.context_bytes(), 0) // layout.window_page_bytes
-        return min(pairs, self._window_pages + spare, self._window_pages * self.sequences)
+        if not layout.page_bytes:  # those cost nothing, and only keep count
+            return CacheSize(pairs + pages_for(self.context), pairs, states)
+        window_pages = min(self._window_pages + int(sequences * pages_for(layout.window)), pairs)
+        size -= window_pages * layout.window_page_bytes
+        return CacheSize(size // layout.page_bytes, window_pages, states)
 
     def longest_sequence(self, size: CacheSize) -> int:
         pages = size.pages

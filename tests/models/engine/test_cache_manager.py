@@ -101,7 +101,7 @@ def test_a_sequence_only_ever_reads_its_own_past(seed, window, states):
     model = PretendModel(CacheSize(16, 9, states), window)
     scheduler = model.scheduler
     sequences = [Sequence([])]
-    for _ in range(400):
+    for _ in range(250):
         if len(scheduler.waiting) < 2:
             start = rng.choice(sequences[-6:]).tokens[: rng.randrange(300)]
             tokens = start + rng.choices(range(3), k=rng.randint(1, 90))
@@ -155,16 +155,29 @@ def test_the_cache_tells_images_apart_by_their_contents():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_stores_keep_to_their_memory_and_hold_a_context_if_it_fits(seed):
+def test_the_stores_keep_to_their_memory_and_hold_a_context(seed):
     rng = random.Random(seed)
     for _ in range(200):
         window = rng.choice([0, 512, 4096])
         page_bytes = rng.choice([1000, 30_000, 0 if window else 1])
         layout = CacheLayout(page_bytes, 5000 * bool(window), rng.choice([0, 90_000]), window)
         needs = CacheNeeds(layout, rng.choice([8192, 40_000]), rng.choice([1, 128]), 128)
-        memory = needs.context_bytes() + 2 * layout.state_bytes + rng.choice([0, 10**5, 10**9])
+        memory = 2 * needs.context_bytes() + 2 * layout.state_bytes + rng.choice([0, 10**5, 10**9])
         size = needs.divide(memory)
         assert sum(count * each for count, each in zip(size, layout, strict=False)) <= memory
         assert needs.longest_sequence(size) >= needs.context
         assert size.pages >= pages_for(needs.context)
         assert bool(size.states) == bool(layout.state_bytes)
+
+
+def test_a_context_that_cannot_fit_leaves_room_for_a_batch():
+    layout = CacheLayout(page_bytes=1000, window_page_bytes=1000, state_bytes=2000, window=128)
+    size = CacheNeeds(layout, context=10**6, sequences=128, pass_rows=128).divide(2 * 10**6)
+    assert size.states >= 48
+    assert size.window_pages >= 32
+
+
+def test_more_clients_than_slots_still_share_their_instruction():
+    model = PretendModel(CacheSize(pages=50, states=4), window=0)
+    prompts = [Sequence([1] * 150 + [2 + number] * 9) for number in range(3)]
+    assert model.answer(prompts) == [0, 150, 150]

@@ -14,14 +14,24 @@ _DEFAULT_CONTEXT = 2048  # if neither the model nor the operator names one
 def context_length(config: Any, asked: int | None) -> int:
     config = config.get_text_config()
     longest = int(getattr(config, "max_position_embeddings", 0) or asked or _DEFAULT_CONTEXT)
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope":
-        # Past this, its frequencies depend on the longest sequence in the batch.
-        longest = rope.get("original_max_position_embeddings", longest)
+    for rope in _ropes(config):
+        original = rope.get("original_max_position_embeddings", longest)
+        if rope.get("rope_type") == "yarn":
+            # Some configs name the extended context already, and others the original one.
+            longest = max(longest, int(original * (rope.get("factor") or 1)))
+        elif rope.get("rope_type") == "longrope":
+            # Past this, its frequencies depend on the longest sequence in the batch.
+            longest = original
     if asked and asked > longest:
         message = f"--max-model-len is {asked}, but the model takes at most {longest} tokens"
         raise StartError(message)
     return asked or longest
+
+
+def _ropes(config: Any) -> list[dict[str, Any]]:
+    """A model has one set of RoPE parameters, or one for each type of layer."""
+    parameters = getattr(config, "rope_parameters", None) or {}
+    return [each for each in parameters.values() if isinstance(each, dict)] or [parameters]
 
 
 def vocabulary_of(model: Any, tokenizer: Any, renderer: Renderer) -> Vocabulary:

@@ -19,10 +19,14 @@ from transformers.activations import ACT2FN
 # The types of the text models whose recurrent layers carry state in no other way.
 HYBRID_FAMILIES = frozenset(
     [
+        "bamba",
+        "falcon_h1",
         "granitemoehybrid",
         "lfm2",
         "lfm2_moe",
         "lfm3",
+        "nemotron_h",
+        "olmo_hybrid",
         "qwen3_5_moe_text",
         "qwen3_5_text",
         "qwen3_next",

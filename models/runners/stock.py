@@ -13,8 +13,15 @@ from castwell.models.errors import StartError
 from castwell.models.runners.recurrence import Recur, Recurrence, StandIns, stand_in_for_scans
 
 IMPLEMENTATION = "castwell_paged"
+NO_ATTENTION_INTERFACE = "no layer of it uses transformers' attention interface"
 _TRIAL = "castwell_trial"
 _KEEP_ALL_LOGITS = 0  # as `logits_to_keep`
+
+
+class UnsupportedModelError(StartError):
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(f"{name} is not supported: {cause}")
+        self.cause = cause
 
 
 class Attention(NamedTuple):
@@ -61,11 +68,13 @@ class StockModel:
         stand_in_for_scans(model)
         trial = _Trial(self._config, context)
         zero = torch.zeros(1, dtype=torch.long, device=model.device)
+        # Without one, transformers would read the positions, which have no values on "meta".
+        mask = torch.ones_like(zero)[None]
         with torch.no_grad():
-            self._forward(_TRIAL, zero, zero, zero, trial.attend, trial.recur)
+            self._forward(_TRIAL, zero, zero, zero, trial.attend, trial.recur, mask)
         if not trial.attentions:
             name = type(model).__name__
-            raise StartError(f"{name} is not supported: it does not use the attention interface")
+            raise UnsupportedModelError(name, NO_ATTENTION_INTERFACE)
         self.attentions = trial.attentions
         self.recurrences = trial.recurrences
 
@@ -98,6 +107,7 @@ class StockModel:
         outputs: torch.Tensor | None,
         attend: Callable[..., torch.Tensor],
         recur: Recur,
+        mask: torch.Tensor | None = None,
     ) -> torch.Tensor:
         own_implementation = self._config._attn_implementation
         self._config._attn_implementation = implementation
@@ -106,6 +116,7 @@ class StockModel:
                 input_ids=tokens[None],
                 position_ids=positions.unsqueeze(-2),
                 logits_to_keep=_KEEP_ALL_LOGITS if outputs is None else outputs,
+                attention_mask=mask,
                 use_cache=False,
                 attend=attend,
                 stand_ins=StandIns(recur),
@@ -134,8 +145,11 @@ class _Trial:
     def attend(
         self, module: Any, inputs: list[torch.Tensor], mask: object, options: dict[str, Any]
     ) -> torch.Tensor:
+        name = type(module).__name__
         if module in self.attentions:
-            raise StartError(f"{type(module).__name__} is not supported: it attends twice")
+            raise UnsupportedModelError(name, "a layer attends more than once in a pass")
+        if not getattr(module, "is_causal", True):
+            raise UnsupportedModelError(name, "its tokens attend to later ones")
         queries, keys, values = inputs
         if not isinstance(mask, _Mask):  # the model makes its masks by itself
             mask = _Mask(options.get("sliding_window") or 0)
@@ -162,18 +176,11 @@ class _Trial:
         return results
 
 
-def _describe_mask(
-    mask_function: Callable[..., torch.Tensor],
-    device: torch.device,
-    local_size: int | None = None,
-    **_: object,
-) -> _Mask:
+def _describe_mask(config: Any, local_size: int | None = None, **_: object) -> _Mask:
     """Some families name their window only here, and Llama 4 its chunks."""
     if not local_size:
         return _Mask(0)
-    zero = torch.zeros((), dtype=torch.long, device=device)
-    sees_across_edge = mask_function(zero, zero, zero + local_size, zero + local_size - 1)
-    return _Mask(local_size, is_chunked=not sees_across_edge)
+    return _Mask(local_size, local_size == getattr(config, "attention_chunk_size", None))
 
 
 def _with_true_temperature(
@@ -204,7 +211,7 @@ def _attention_forward(
     """transformers passes [1, head, row, size], and expects [1, row, head, size] and no weights."""
     if "attend" not in options:
         name = type(module).__name__
-        raise StartError(f"{name} is not supported: Castwell lacks its kind of attention")
+        raise UnsupportedModelError(name, "Castwell lacks its kind of attention")
     attended = options["attend"](module, [queries, keys, values], attention_mask, options)
     return attended[None], None
 

@@ -32,6 +32,13 @@ _DELTA_NET = {
     "linear_key_head_dim": 16,
     "linear_value_head_dim": 32,
 }
+_MAMBA = {
+    "head_dim": 32,
+    "mamba_n_heads": 8,
+    "mamba_n_groups": 2,
+    "mamba_d_state": 16,
+    "mamba_chunk_size": 32,
+}
 _CONVOLUTION = {"layer_types": ["conv", "full_attention"]}
 # Options with which each family shows what is peculiar to it within a short text.
 STOCK_FAMILIES = {
@@ -46,15 +53,21 @@ STOCK_FAMILIES = {
         "layer_types": ["conv", "sliding_attention", "full_attention"],
     },
     "granitemoehybrid": {
+        **_MAMBA,
         **_LOCAL_EXPERTS,
         "layer_types": ["linear_attention", "full_attention"],
-        "head_dim": 32,
         "shared_intermediate_size": 32,
-        "mamba_n_heads": 8,
-        "mamba_n_groups": 2,
-        "mamba_d_state": 16,
-        "mamba_chunk_size": 32,
     },
+    "bamba": {**_MAMBA, "attn_layer_indices": [1]},
+    "falcon_h1": {**_MAMBA, "num_hidden_layers": 1, "mamba_d_ssm": 256},
+    "nemotron_h": {
+        "layer_types": ["linear_attention", "full_attention", "mlp"],
+        "mamba_num_heads": 8,
+        "mamba_head_dim": 32,
+        "n_groups": 2,
+        "ssm_state_size": 16,
+    },
+    "olmo_hybrid": _DELTA_NET,
     "gpt_oss": _MIXED | _LOCAL_EXPERTS,
     "gemma4_text": {
         **_WINDOW,
@@ -100,10 +113,17 @@ def tiny_family(family, dtype=torch.float32):
     return tiny_model(family, dtype, **STOCK_FAMILIES[family])
 
 
+def tiny_config(family, **options):
+    return AutoConfig.for_model(family, **_SIZES | options)
+
+
 def tiny_model(family, dtype=torch.float32, **options):
+    return with_random_weights(tiny_config(family, **options), AutoModelForCausalLM, dtype)
+
+
+def with_random_weights(config, auto_class, dtype=torch.float32):
     torch.manual_seed(0)
-    config = AutoConfig.for_model(family, **_SIZES | options)
-    model = AutoModelForCausalLM.from_config(config).eval()
+    model = auto_class.from_config(config).eval()
     for parameter in model.parameters():
         if parameter.dim() == 1:  # or every bias would be 0 and every gain 1
             parameter.data += 0.2 * torch.randn_like(parameter)

@@ -193,6 +193,7 @@ class Ready(msgspec.Struct, tag=True):
     max_model_len: int
     cache_pages: int
     chat_format: ChatFormat = msgspec.field(name="habits")  # its key in /health
+    takes_images: bool = False
 
 
 class Fatal(msgspec.Struct, tag=True):

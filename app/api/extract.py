@@ -1,23 +1,18 @@
 """The body of `/extract`."""
 
-import binascii
-import re
-from base64 import b64decode
 from dataclasses import replace
 from typing import Self
-from urllib.parse import unquote_to_bytes
 
 from pydantic import Field, model_validator
 
 from castwell.app.api.constraints import ConstraintField, Schema
+from castwell.app.api.data_urls import decode_data_url
 from castwell.app.api.examples import ExampleFields
 from castwell.app.api.fields import GenerationFields
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.requests import Extract, Request
 from castwell.app.core.settings import Settings
 from castwell.app.documents.document import MAX_CHARACTERS
-
-_DATA_URL = re.compile(r"data:(?P<media_type>[^,]{0,256}?)(?P<base64>;base64)?,", re.IGNORECASE)
 
 
 class ExtractRequest(ExampleFields, GenerationFields):
@@ -27,7 +22,7 @@ class ExtractRequest(ExampleFields, GenerationFields):
         None, max_length=MAX_CHARACTERS, description="The document. A form feed ends a page."
     )
     file: str | None = Field(
-        None, description="Instead of `text`, a `data:` URL of a PDF, DOCX, HTML or text file."
+        None, description="Instead of `text`, a `data:` URL of a PDF, DOCX, HTML, text or image."
     )
     temperature: float | None = Field(0, ge=0, le=100, description="0 takes the likeliest token.")
     confidence: bool = Field(True, description="It is given in any case.")
@@ -51,14 +46,7 @@ class ExtractRequest(ExampleFields, GenerationFields):
 
 def _decode_file(url: str) -> tuple[bytes, str]:
     """Return the content and the media type."""
-    head = _DATA_URL.match(url)
-    if head is None:
-        message = "`file` must be a data: URL, as in data:application/pdf;base64,JVBE...; "
-        raise ServiceError("invalid_request", f"{message}nothing is fetched", "file")
-    data = url[head.end() :]
-    if not head["base64"]:
-        return unquote_to_bytes(data), head["media_type"]
     try:
-        return b64decode("".join(data.split()), validate=True), head["media_type"]
-    except (binascii.Error, ValueError) as error:
-        raise ServiceError("invalid_request", f"`file` is not base64: {error}", "file") from None
+        return decode_data_url(url, example="application/pdf;base64,JVBE")
+    except ValueError as error:
+        raise ServiceError("invalid_request", f"`file` {error}", "file") from None

@@ -1,12 +1,17 @@
 """A chat's messages, as OpenAI spells them."""
 
+from base64 import b64encode
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Annotated, Any, Literal, Protocol
 
-from pydantic import BaseModel, BeforeValidator, Field, Json
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Json
 
 from castwell.app.api import limits
+from castwell.app.api.data_urls import decode_data_url
 from castwell.app.api.parsing import counted
+from castwell.models.chat.prompt import MessageImage
+from castwell.models.image_files import ImageError, open_image
 
 
 class TextPart(BaseModel):
@@ -14,7 +19,35 @@ class TextPart(BaseModel):
     text: str = Field(description="A piece of the content.")
 
 
-Content = str | Annotated[list[TextPart], limits.items(limits.MESSAGE_ITEMS)]
+def _image_in_base64(url: str) -> str:
+    content, _ = decode_data_url(url, example="image/jpeg;base64,/9j/")
+    try:
+        open_image(content)
+    except ImageError as error:
+        raise ValueError(f"the image {error}") from None
+    return b64encode(content).decode()
+
+
+def _url_of(image_url: object) -> object:
+    """Chat Completions puts the URL in an object, and Responses does not."""
+    return image_url.get("url") if isinstance(image_url, dict) else image_url
+
+
+class ImageUrl(BaseModel):
+    url: str = Field(description="A `data:` URL of a JPEG, PNG, WebP or GIF file.")
+
+
+class ImagePart(BaseModel):
+    type: Literal["image_url", "input_image"]
+    data: Annotated[
+        str,
+        BeforeValidator(_url_of, json_schema_input_type=str | ImageUrl),
+        AfterValidator(_image_in_base64),
+    ] = Field(alias="image_url", description="A `data:` URL, alone or as an object's `url`.")
+
+
+_Part = Annotated[TextPart | ImagePart, Field(discriminator="type")]
+Content = str | Annotated[list[_Part], limits.items(limits.MESSAGE_ITEMS)]
 
 
 class HasText(Protocol):
@@ -26,6 +59,23 @@ def text_of(content: str | Sequence[HasText] | None) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(part.text for part in content or ())
+
+
+def content_fields(content: str | Sequence[HasText | ImagePart] | None) -> dict[str, Any]:
+    """Return a message's `content`, and its `images` if it has any."""
+    if isinstance(content, str):
+        return {"content": content}
+    text = ""
+    images = []
+    for _, group in groupby(content or (), key=lambda part: isinstance(part, ImagePart)):
+        parts = list(group)
+        text += text_of([part for part in parts if not isinstance(part, ImagePart)])
+        for part in parts:
+            if isinstance(part, ImagePart):
+                images.append(MessageImage(data=part.data, offset=len(text)))
+    if images:
+        return {"content": text, "images": images}
+    return {"content": text}
 
 
 class CalledFunction(BaseModel):
@@ -42,7 +92,9 @@ class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"] = Field(
         description="Who speaks."
     )
-    content: Content | None = Field(default=None, description="A text, or its parts.")
+    content: Content | None = Field(
+        default=None, description="A text, or parts of text and images."
+    )
     tool_calls: Annotated[list[PastCall], limits.items(limits.MESSAGE_ITEMS)] | None = Field(
         default=None, description="The calls that the assistant made."
     )
@@ -52,7 +104,7 @@ class Message(BaseModel):
 
     def for_template(self) -> dict[str, Any]:
         role = "system" if self.role == "developer" else self.role
-        message: dict[str, Any] = {"role": role, "content": text_of(self.content)}
+        message: dict[str, Any] = {"role": role, **content_fields(self.content)}
         if self.tool_calls:
             calls = [{"type": "function", **call.model_dump()} for call in self.tool_calls]
             message["tool_calls"] = calls

@@ -5,7 +5,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from castwell.models.chat.prompt import ChatPrompt
+from castwell.models.chat.prompt import ChatPrompt, Message, joined, without_images
 
 # A blank input is not quite a neutral one, so not all of its score is taken off.
 PRIOR_WEIGHT = 0.85
@@ -60,20 +60,20 @@ def with_and_without_input(
     With `may_fold` a system message goes into the user's, where a small model heeds it more.
     """
     *earlier, last = prompt.conversation()
-    text = last["content"]
-    blank = _instruction(text)
+    blank = _instruction(last["content"])
+    if "images" in last:  # they are the input, and the text is about them
+        blank = last["content"]
     if may_fold and last["role"] == "user" and [each["role"] for each in earlier] == ["system"]:
-        system = earlier.pop()["content"]
-        text = f"{system}\n\n{text}"
-        blank = f"{system}\n\n{blank}"
+        system = earlier.pop()
+        last = joined(system, last)
+        blank = f"{system['content']}\n\n{blank}"
     if not (blank or earlier or are_few(choices)):
         blank = _neutral_input(choices)
 
-    def with_last(content: str) -> ChatPrompt:
-        messages = [*earlier, last | {"content": content}]
-        return replace(prompt, messages=messages, document=None, instructions=())
+    def with_last(message: Message) -> ChatPrompt:
+        return replace(prompt, messages=[*earlier, message], document=None, instructions=())
 
-    return with_last(text), with_last(blank)
+    return with_last(last), with_last(without_images(last) | {"content": blank})
 
 
 def _neutral_input(choices: list[str]) -> str:

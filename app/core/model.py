@@ -14,3 +14,9 @@ class Model(NamedTuple):
     priors: Priors
     documents: DocumentPool
     tuning: Tuning | None = None  # that of the request's adapter
+    takes_images: bool = False
+    name: str = ""
+
+    @property
+    def why_no_images(self) -> str:
+        return f"the model `{self.name}` takes no images; serve a vision model"

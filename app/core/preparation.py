@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from castwell.app.core.choices import ChoiceScorer, choices_to_score
 from castwell.app.core.decisions import decide
+from castwell.app.core.errors import ServiceError
 from castwell.app.core.events import Events
 from castwell.app.core.extraction.extractor import Extractor
 from castwell.app.core.extraction.taught import as_extraction, fitting_tuning
@@ -26,6 +27,7 @@ from castwell.models.chat.prompt import ChatPrompt, Prompt
 
 # Any system message displaces the one that a template has by default.
 _ROLE = "You are a careful assistant, and you answer exactly what is asked."
+_MAX_IMAGES = 16
 _OUTLINE_CHARACTERS_PER_TOKEN = 2  # of the context, of which an outline then takes about half
 
 
@@ -37,6 +39,7 @@ class Prepared(NamedTuple):
 
 
 def prepare(request: Request, model: Model) -> Prepared:
+    _check_images(request, model)
     method = request.method
     tuning = fitting_tuning(request, model)
     if isinstance(method, Extract):
@@ -65,6 +68,15 @@ def prepare(request: Request, model: Model) -> Prepared:
     if isinstance(method, CallTools) and (method.tools or count_past_calls(request.prompts[0])):
         return prepared(partial(answer_without_calls, method))
     return prepared(AnswerWriter.answer)
+
+
+def _check_images(request: Request, model: Model) -> None:
+    count = sum(len(prompt.images()) for prompt in request.prompts)
+    if count and not model.takes_images:
+        raise ServiceError("invalid_request", model.why_no_images, "messages")
+    if count > _MAX_IMAGES:
+        message = f"the messages have {count:,} images, and the limit is {_MAX_IMAGES}"
+        raise ServiceError("invalid_request", message, "messages")
 
 
 def _complete_prompt(prompt: Prompt, request: Request, model: Model) -> Prompt:

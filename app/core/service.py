@@ -61,8 +61,17 @@ class Service:
         """This work grows with the request, and may run on another thread."""
         ready = self.queue.ready
         max_model_len = ready.max_model_len if ready else _USUAL_MODEL_LEN
+        takes_images = ready is None or ready.takes_images  # until then, the queue refuses all
         tuning = self._tunings.get(request.adapter)
-        model = Model(self.chat_format, max_model_len, self._priors, self._documents, tuning)
+        model = Model(
+            chat_format=self.chat_format,
+            max_model_len=max_model_len,
+            priors=self._priors,
+            documents=self._documents,
+            tuning=tuning,
+            takes_images=takes_images,
+            name=self.settings.model_name,
+        )
         return prepare(request, model)
 
     def submit(self, caller: Caller, prepared: Prepared) -> Submission:

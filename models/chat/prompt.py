@@ -4,13 +4,38 @@ Requests share cached prefixes only if their `cache_salt` is the same.
 """
 
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 
 SPECIAL_TOKEN_BYTE = b"\0"
 
-Message = dict[str, Any]  # as a chat template takes it: `role`, `content` and perhaps tool calls
+# As a chat template takes it: `role`, `content` and perhaps tool calls. The content is always a
+# text, and any pictures are under `images`.
+Message = dict[str, Any]
+
+
+class MessageImage(TypedDict):
+    data: str  # a file, in base64
+    offset: int  # where it stands in the message's content
+
+
+def joined(*messages: Message, separator: str = "\n\n") -> Message:
+    """Return the last message, with the others' contents and images before its own."""
+    images = []
+    start = 0
+    for message in messages:
+        for image in message.get("images", ()):
+            images.append(image | {"offset": start + image["offset"]})
+        start += len(message["content"]) + len(separator)
+    whole = messages[-1] | {"content": separator.join(each["content"] for each in messages)}
+    if images:
+        whole["images"] = images
+    return whole
+
+
+def without_images(message: Message) -> Message:
+    return {key: value for key, value in message.items() if key != "images"}
 
 
 class TextPrompt(msgspec.Struct, frozen=True, tag=True):
@@ -21,6 +46,9 @@ class TextPrompt(msgspec.Struct, frozen=True, tag=True):
 
     def callers_texts(self) -> tuple[list[str], list[str]]:
         return [], [self.document]
+
+    def images(self) -> list[MessageImage]:
+        return []
 
 
 class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
@@ -43,6 +71,9 @@ class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
             inputs.append(self.document)
         return instructions, inputs
 
+    def images(self) -> list[MessageImage]:
+        return [image for message in self.messages for image in message.get("images", ())]
+
     def conversation(self) -> list[Message]:
         """The server's parts go ahead of the text that varies, so that the cache shares them."""
         messages = list(self.messages)
@@ -52,10 +83,10 @@ class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
         turns = messages[len(system) :]
 
         if self.instructions:
-            paragraphs = [*(message["content"] for message in system), *self.instructions]
-            system = [{"role": "system", "content": "\n\n".join(paragraphs)}]
+            own = ({"role": "system", "content": text} for text in self.instructions)
+            system = [joined(*system, *own)]
         if self.heading and turns and turns[0]["role"] == "user":
-            turns[0] = turns[0] | {"content": f"{self.heading}\n\n{turns[0]['content']}"}
+            turns[0] = joined({"content": self.heading}, turns[0])
         elif self.heading:
             turns.insert(0, {"role": "user", "content": self.heading})
         return [*system, *self.examples, *turns]

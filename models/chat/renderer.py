@@ -3,7 +3,7 @@
 import inspect
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -14,9 +14,11 @@ from castwell.grammars.vocabulary import Vocabulary
 from castwell.models.chat.prompt import (
     SPECIAL_TOKEN_BYTE,
     ChatPrompt,
+    Message,
     Prompt,
     TextPrompt,
     TokenizedPrompt,
+    without_images,
 )
 from castwell.models.chat.template import find_chat_format, written_special_tokens
 from castwell.models.errors import RequestError
@@ -25,6 +27,7 @@ _PLAIN_TEMPLATE = (
     "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}Assistant:"
 )
 _MAX_BYTES_PER_TOKEN = 32
+_PROBE = "Something said"
 
 
 class Renderer:
@@ -34,7 +37,9 @@ class Renderer:
     that are then found are the template's own, and the text between them is tokenised literally.
     """
 
-    def __init__(self, tokenizer: Any, max_model_len: int) -> None:
+    def __init__(self, tokenizer: Any, max_model_len: int, image_names: Sequence[str] = ()) -> None:
+        """`image_names` are tokens that only images may have. A template writes the first."""
+        self._placeholder = image_names[0] if image_names else None
         self._tokenizer = tokenizer
         self.max_model_len = max_model_len
         self.chat_format = find_chat_format(tokenizer)
@@ -45,6 +50,7 @@ class Renderer:
         self._encoder = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self._encoder.no_truncation()
         self._encoder.no_padding()
+        self._encoder.add_special_tokens(list(image_names))
         self._literal_encoder = Tokenizer.from_str(self._encoder.to_str())
         self._literal_encoder.encode_special_tokens = True
 
@@ -62,20 +68,31 @@ class Renderer:
         reserved = {"self", "messages", "conversations", *arguments}
         self._reserved_options = reserved - {"tools", "documents"}
 
-    def tokens(self, prompt: Prompt, prefill: str = "") -> list[int]:
-        """`prefill` is the answer so far, which only a chat has."""
+        # Some vision models' templates show only content that is a list of parts.
+        probe = [{"role": "user", "content": _PROBE}]
+        self._needs_parts = bool(image_names) and _PROBE not in self._apply_template(probe, {})
+
+    def tokens(
+        self, prompt: Prompt, prefill: str = "", image_texts: Sequence[str] = ()
+    ) -> list[int]:
+        """`prefill` is the answer so far, which only a chat has.
+
+        `image_texts` replace the placeholders of the first images.
+        """
         self._refuse_if_huge(prompt, prefill)
         if isinstance(prompt, TextPrompt):
             tokens = _encode(self._encoder, prompt.document, add_special_tokens=True)
         else:
             answer = self._broken_up(prefill, self._unwritten_names)
-            tokens = self._chat_tokens(self._render(prompt) + answer)
+            tokens = self._chat_tokens(self._render(prompt, image_texts) + answer)
         if not tokens:
             raise RequestError("invalid_request", "the prompt is empty", "prompt")
         return tokens
 
-    def tokenize(self, prompt: Prompt, prefill: str, vocabulary: Vocabulary) -> TokenizedPrompt:
-        tokens = self.tokens(prompt, prefill)
+    def tokenize(
+        self, prompt: Prompt, prefill: str, vocabulary: Vocabulary, image_texts: Sequence[str] = ()
+    ) -> TokenizedPrompt:
+        tokens = self.tokens(prompt, prefill, image_texts)
         data = b"".join(vocabulary.tokens[token] or SPECIAL_TOKEN_BYTE for token in tokens)
         return TokenizedPrompt(tokens, data, _document_offsets(prompt, prefill, data))
 
@@ -102,23 +119,45 @@ class Renderer:
         return self.chat_format.reasoning_opening(self._render(prompt))
 
     def _refuse_if_huge(self, prompt: Prompt, prefill: str = "") -> None:
+        if isinstance(prompt, ChatPrompt):
+            messages = list(map(without_images, prompt.messages))
+            prompt = msgspec.structs.replace(prompt, messages=messages)
         size = len(msgspec.json.encode(prompt)) + len(prefill.encode())
         if not self.may_fit(size):
             raise self.too_long(f"{size:,} bytes")
 
-    def _render(self, prompt: ChatPrompt) -> str:
+    def _render(self, prompt: ChatPrompt, image_texts: Sequence[str] = ()) -> str:
         reserved = self._reserved_options.intersection(prompt.template_options)
         if reserved:
             message = f"`{min(reserved)}` is not a template variable"
             raise RequestError("invalid_request", message, "chat_template_kwargs")
         messages = self.chat_format.for_template(prompt.conversation())
+        text = self._apply_template(list(map(self._shown, messages)), prompt.template_options)
+        image_count = len(prompt.images())
+        if not image_count:
+            return text
+        if self._placeholder is None:
+            raise RequestError("invalid_request", "the model takes no images", "messages")
+        pieces = text.split(self._placeholder)
+        if len(pieces) != image_count + 1:
+            message = "the chat template does not show each image; put them in the user's messages"
+            raise RequestError("invalid_request", message, "messages")
+        fillers = [*image_texts, *[self._placeholder] * (image_count - len(image_texts)), ""]
+        return "".join(piece + filler for piece, filler in zip(pieces, fillers, strict=True))
+
+    def _shown(self, message: Message) -> Message:
+        if "images" not in message and not self._needs_parts:
+            return message
+        return without_images(message) | {"content": _parts_of(message)}
+
+    def _apply_template(self, messages: list[Message], options: dict[str, Any]) -> str:
         try:
             text: str = self._tokenizer.apply_chat_template(
                 self._broken_up(messages, self._special_names),
                 chat_template=self._fallback_template,
                 tokenize=False,
                 add_generation_prompt=True,
-                **self._broken_up(prompt.template_options, self._special_names),
+                **self._broken_up(options, self._special_names),
             )
         except (TemplateError, TypeError, ValueError, RecursionError) as error:
             message = f"the chat template refused: {error}"
@@ -149,6 +188,20 @@ class Renderer:
             else:
                 tokens += self.literal_tokens(piece.replace(self._marker, ""))
         return tokens
+
+
+def _parts_of(message: Message) -> list[dict[str, str]]:
+    content = message["content"]
+    parts = []
+    start = 0
+    for image in message.get("images", ()):
+        if image["offset"] > start:
+            parts.append({"type": "text", "text": content[start : image["offset"]]})
+        parts.append({"type": "image"})
+        start = image["offset"]
+    if start < len(content) or not parts:
+        parts.append({"type": "text", "text": content[start:]})
+    return parts
 
 
 def _any_of(names: Iterable[str]) -> re.Pattern[str]:

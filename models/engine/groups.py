@@ -5,10 +5,12 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from castwell.grammars.decoding.compiled import Compiled
+from castwell.models.chat.image_spans import PromptImages
 from castwell.models.chat.prompt import TokenizedPrompt
 from castwell.models.engine.allowance import Allowance
 from castwell.models.packing import Unpacker
 from castwell.models.sampling.sampler import Sampler
+from castwell.models.vision.encoder import EncodedImage
 
 
 class PreparedPrompt(NamedTuple):
@@ -17,6 +19,14 @@ class PreparedPrompt(NamedTuple):
     key: Hashable
     tokenized: TokenizedPrompt
     sampler: Sampler
+    images: PromptImages | None = None
+
+
+class Encoding(NamedTuple):
+    """A prompt's images, which may still be on their way."""
+
+    prompt_id: int
+    images: Future[list[EncodedImage]]
 
 
 class Group:
@@ -31,6 +41,7 @@ class Group:
         self.is_closed = False
         self.large_constraints: set[Compiled] = set()
         self.latest_prompt: PreparedPrompt | None = None  # a prompt's samples come in a row
+        self.latest_encoding: Encoding | None = None
         self._made: dict[Hashable, Any] = {}
         self._awaited: set[Future[Any]] = set()
 
@@ -53,3 +64,4 @@ class Group:
             future.cancel()
         # Its futures' callbacks refer to the group, and a cycle would keep large things alive.
         self._made = {}
+        self.latest_encoding = None

@@ -10,17 +10,18 @@ from typing import NamedTuple
 
 from castwell.grammars import limits
 from castwell.grammars.compile.cache import Entry, GrammarCache
-from castwell.grammars.constraint import BudgetTooSmallError
+from castwell.grammars.constraint import BudgetTooSmallError, Constraint
 from castwell.grammars.decoding.bans import Bans
 from castwell.grammars.decoding.closing import Plan
 from castwell.grammars.decoding.compiled import Compiled
 from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.vocabulary import Vocabulary
+from castwell.models.chat.prompt import Prompt
 from castwell.models.chat.renderer import Renderer
 from castwell.models.chat.splitting import Splitter
 from castwell.models.engine.first_cursor import first_cursor
 from castwell.models.engine.generation import Generation
-from castwell.models.engine.groups import Group, PreparedPrompt
+from castwell.models.engine.groups import Encoding, Group, PreparedPrompt
 from castwell.models.errors import RequestError
 from castwell.models.grounding.grounder import Grounder
 from castwell.models.protocol import (
@@ -43,6 +44,7 @@ from castwell.models.protocol import (
     Submit,
 )
 from castwell.models.sampling.sampler import BAN, Sampler
+from castwell.models.vision.encoder import EncodedImage, ImageEncoder, Job
 
 _GREEDY = Sampling(temperature=0)
 
@@ -63,7 +65,9 @@ class Preprocessor:
         grammars: GrammarCache,
         defaults: Sampling,
         send: Callable[[list[Event]], None],
+        image_encoder: ImageEncoder | None = None,
     ) -> None:
+        self._image_encoder = image_encoder
         self._renderer = renderer
         self._vocabulary = vocabulary
         self._grammars = grammars
@@ -88,6 +92,10 @@ class Preprocessor:
         self._schedule(task, partial(self._begin, task, command))
 
     def close(self) -> None:
+        for group in self._groups.values():
+            group.close()
+        if self._image_encoder:
+            self._image_encoder.close()
         for thread in self._threads.values():
             thread.shutdown(cancel_futures=True)
 
@@ -119,9 +127,9 @@ class Preprocessor:
         request = task.group.unpacker.unpack(submit)
         match request:
             case Generate():
-                self._generate(task, request)
+                self._begin_generating(task, request)
             case Score():
-                self._score(task, request)
+                self._with_images(task, request.prompt, partial(self._score, task, request))
             case FindReasoning():
                 opening = self._renderer.reasoning_opening(request.prompt)
                 self._send([ReasoningFound(task.id, opening)])
@@ -142,15 +150,55 @@ class Preprocessor:
         else:
             reply([])
 
-    def _generate(self, task: _Task, request: Generate) -> None:
+    def _with_images(
+        self, task: _Task, prompt: Prompt, action: Callable[[list[EncodedImage]], None]
+    ) -> None:
+        group = task.group
+        images = prompt.images()
+        if not (images and self._image_encoder):  # without one, the renderer refuses images
+            action([])
+            return
+        encoding = group.latest_encoding
+        if encoding is None or encoding.prompt_id != id(prompt):
+            check_fit = partial(self._check_fit, prompt)
+            job = Job(group.tenant, prompt.cache_salt, images, check_fit, lambda: group.is_closed)
+            encoding = Encoding(id(prompt), self._image_encoder.encode(job))
+            group.latest_encoding = encoding
+        self._then(task, encoding.images, action)
+
+    def _check_fit(self, prompt: Prompt, image_texts: list[str]) -> None:
+        length = len(self._renderer.tokens(prompt, image_texts=image_texts))
+        if length >= self._renderer.max_model_len:
+            raise self._renderer.too_long(f"at least {length:,} tokens with its images")
+
+    def _begin_generating(self, task: _Task, request: Generate) -> None:
+        """A fault in the constraint should not wait for the images."""
+        stats = Stats()
+        generate = partial(self._generate, task, request, stats)
+        if request.constraint is None:
+            self._with_images(task, request.prompt, generate)
+            return
+        compiling = self._compile(task.group, request.constraint)
+        stats.grammar_was_cached = compiling.done()
+        if request.prompt.images():
+            self._then(task, compiling, lambda _: self._with_images(task, request.prompt, generate))
+        else:
+            generate([])
+
+    def _compile(self, group: Group, constraint: Constraint) -> Future[Entry]:
+        """The group keeps the result, which may be too large for the cache to keep."""
+        return group.once(constraint, partial(self._grammars.get, constraint, group.tenant))
+
+    def _generate(
+        self, task: _Task, request: Generate, stats: Stats, images: list[EncodedImage]
+    ) -> None:
         group = task.group
         bans = group.once(("bans", id(request.sampling)), partial(self._bans, request.sampling))
-        prompt = self._prepare_prompt(group, request)
+        prompt = self._prepare_prompt(group, request, images)
         budget, limit = self._max_tokens(prompt, request.budget)
         closing = request.budget.on_length == "close"
         drops_space = request.prefill.allows_space
         is_nested = request.prefill.is_nested
-        stats = Stats()
 
         def start(compiled: Compiled | None, plan: Plan | None = None) -> None:
             cursor, mentions = first_cursor(group, request, compiled, bans)
@@ -188,16 +236,12 @@ class Preprocessor:
         if request.constraint is None:
             start(None)
             return
-        # The group keeps the result, which may be too large for the cache to keep.
-        compile_it = partial(self._grammars.get, request.constraint, group.tenant)
-        compiling = group.once(request.constraint, compile_it)
-        stats.grammar_was_cached = compiling.done()
-        self._then(task, compiling, plan_and_start)
+        self._then(task, self._compile(group, request.constraint), plan_and_start)
 
-    def _score(self, task: _Task, score: Score) -> None:
+    def _score(self, task: _Task, score: Score, images: list[EncodedImage]) -> None:
         report = Report(logprobs=0)
         request = Generate(score.prompt, sampling=_GREEDY, prefill=score.prefill, report=report)
-        prompt = self._prepare_prompt(task.group, request)
+        prompt = self._prepare_prompt(task.group, request, images)
         forced = self._forced_tokens(score, len(prompt.tokenized.tokens))
         guide = Guide(None, self._vocabulary, budget=len(forced))
         generation = _generation(task, request, prompt, guide)
@@ -218,13 +262,20 @@ class Preprocessor:
         message = "the prompt and a choice do not fit in the context"
         raise RequestError("context_length_exceeded", message)
 
-    def _prepare_prompt(self, group: Group, request: Generate) -> PreparedPrompt:
+    def _prepare_prompt(
+        self, group: Group, request: Generate, images: list[EncodedImage]
+    ) -> PreparedPrompt:
         key = id(request.prompt), id(request.sampling), request.prefill.text
         if group.latest_prompt is None or group.latest_prompt.key != key:
             vocabulary = self._vocabulary
-            tokenized = self._renderer.tokenize(request.prompt, request.prefill.text, vocabulary)
+            texts = [image.text for image in images]
+            prefill = request.prefill.text
+            tokenized = self._renderer.tokenize(request.prompt, prefill, vocabulary, texts)
             sampler = Sampler(request.sampling, self._defaults, tokenized.tokens, vocabulary.size)
-            group.latest_prompt = PreparedPrompt(key, tokenized, sampler)
+            placed = None
+            if images and self._image_encoder:
+                placed = self._image_encoder.place(images, tokenized.tokens)
+            group.latest_prompt = PreparedPrompt(key, tokenized, sampler, placed)
         return group.latest_prompt
 
     def _max_tokens(self, prompt: PreparedPrompt, budget: Budget) -> tuple[int, str]:
@@ -279,6 +330,7 @@ def _generation(task: _Task, request: Generate, prompt: PreparedPrompt, guide: G
         adapter=task.group.adapter,
         group=task.group.id,
         cache_salt=request.prompt.cache_salt,
+        images=prompt.images,
         id=task.id,
         prompt=prompt.tokenized,
         guide=guide,

@@ -84,7 +84,7 @@ def main() -> None:
     cache_bytes = int(settings.grammar_cache_mb * 2**20)
     grammars = GrammarCache(model.vocabulary, cache_bytes, settings.engine)
     preprocessor = Preprocessor(
-        model.renderer, model.vocabulary, grammars, model.defaults, parent.send
+        model.renderer, model.vocabulary, grammars, model.defaults, parent.send, model.image_encoder
     )
     step_loop = _build_step_loop(model, settings)
     _warm_up(model)

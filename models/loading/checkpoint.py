@@ -1,14 +1,25 @@
 """Reads a model and its tokenizer from a hub or a folder, or says in one sentence why not."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+)
 
+from castwell.models.chat.renderer import Renderer
 from castwell.models.errors import StartError
 from castwell.models.loading import hardware
 from castwell.models.loading.adapters import merge, read_adapter
+from castwell.models.loading.vision import read_processor
 from castwell.models.protocol import WorkerSettings
+from castwell.models.vision.families import family_of
+from castwell.models.vision.processor import ImageProcessor
 
 _LAYER_TYPES = {
     "full_attention",
@@ -20,10 +31,19 @@ _LAYER_TYPES = {
 }
 
 
+class Pretrained(NamedTuple):
+    model: Any  # the stock one
+    tokenizer: Any
+    image_processor: ImageProcessor | None
+
+    def renderer(self, context: int) -> Renderer:
+        image_names = self.image_processor.token_names if self.image_processor else ()
+        return Renderer(self.tokenizer, context, image_names)
+
+
 def read_checkpoint(
     settings: WorkerSettings, device: torch.device, dtype: torch.dtype
-) -> tuple[Any, Any]:
-    """Return the stock model and its tokenizer."""
+) -> Pretrained:
     subject = settings.model
     is_trusted = settings.trust_remote_code
     try:
@@ -35,7 +55,8 @@ def read_checkpoint(
         else:
             _refuse_unless_it_fits(config, device, dtype, is_trusted)
         tokenizer = AutoTokenizer.from_pretrained(settings.model, trust_remote_code=is_trusted)
-        model = AutoModelForCausalLM.from_pretrained(
+        processor = read_processor(settings.model, config, tokenizer)
+        model = _auto_class(config).from_pretrained(
             settings.model, dtype=dtype, device_map=device, trust_remote_code=is_trusted
         )
     except Exception as error:  # the hub, safetensors and each quantisation library have their own
@@ -46,18 +67,31 @@ def read_checkpoint(
         merge(read_adapter(settings.merged_lora, model))
     if settings.quantize:
         quantize(model)
-    tokenizer.chat_template = settings.chat_template or tokenizer.chat_template
-    return model, tokenizer
+    processors_template = processor and processor.chat_template
+    tokenizer.chat_template = (
+        settings.chat_template or processors_template or tokenizer.chat_template
+    )
+    return Pretrained(model, tokenizer, processor)
+
+
+def _auto_class(config: Any) -> Any:
+    """Some multimodal checkpoints have no class for their text model alone."""
+    has_text_class = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
+    is_multimodal = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    if family_of(config) or (is_multimodal and not has_text_class):
+        return AutoModelForImageTextToText
+    return AutoModelForCausalLM
 
 
 def quantize(model: Any) -> None:
     """Weights get a scale for each output, and activations one for each token.
 
-    The head stays as it is.
+    The head and any vision encoder stay as they are.
     """
     from torchao import quantization  # slow to import
 
-    quantization.quantize_(model.base_model, quantization.Int8DynamicActivationInt8WeightConfig())
+    config = quantization.Int8DynamicActivationInt8WeightConfig()
+    quantization.quantize_(model.get_decoder(), config)
 
 
 def _cause(error: Exception) -> str:
@@ -83,7 +117,7 @@ def _refuse_unless_it_fits(
 ) -> None:
     """Loading would show it only after the download, and on a CPU as a kill with no message."""
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config, trust_remote_code=is_trusted)
+        model = _auto_class(config).from_config(config, trust_remote_code=is_trusted)
     size = model.num_parameters() * dtype.itemsize
     free = hardware.free_bytes(device)
     if size > free:

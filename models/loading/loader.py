@@ -19,11 +19,13 @@ from castwell.models.loading.checkpoint import read_checkpoint
 from castwell.models.loading.profile_run import Profile, profile_run
 from castwell.models.loading.selection import Choice, choose_runner
 from castwell.models.loading.tokens import context_length, vocabulary_of
+from castwell.models.loading.vision import load_encoder
 from castwell.models.protocol import Ready, Sampling, WorkerSettings
 from castwell.models.runners.capabilities import LoadableRunner
 from castwell.models.runners.lora import Adapter
 from castwell.models.runners.protocol import MAX_DRAFT_ROWS, PAGE_TOKENS, CacheSize, Chunk, Runner
 from castwell.models.sampling.device import DeviceSampler
+from castwell.models.vision.encoder import ImageEncoder
 
 _log = logging.getLogger("castwell")
 
@@ -41,6 +43,7 @@ class LoadedModel:
     cache_size: CacheSize
     device_sampler: DeviceSampler | None
     renderer: Renderer
+    image_encoder: ImageEncoder | None
     vocabulary: Vocabulary
     defaults: Sampling
     prefill_rows: int
@@ -57,18 +60,20 @@ def load(settings: WorkerSettings) -> LoadedModel:
     threads = settings.threads or max(hardware.usable_cores() // settings.workers, 1)
     torch.set_num_threads(threads)
     _log.info("Loading %s on %s in %s", settings.model, device, dtype_name)
-    model, tokenizer = read_checkpoint(settings, device, dtype)
+    pretrained = read_checkpoint(settings, device, dtype)
+    model, tokenizer, image_processor = pretrained
     context = context_length(model.config, settings.max_model_len)
     adapters = [read_adapter(folder, model) for folder in settings.lora.values()]
 
     runner, fallback_reason = _prepare_runner(model, tokenizer, context, threads, adapters)
+    image_encoder, encoding_bytes = load_encoder(model, image_processor)
     profile = _profile(settings, runner, device, context)
     needs = CacheNeeds(runner.layout, context, settings.max_num_seqs, runner.limits.prefill_rows)
-    cache_size = _cache_size(settings, device, needs, profile.step_bytes)
+    cache_size = _cache_size(settings, device, needs, profile.step_bytes + encoding_bytes)
     runner.allocate(cache_size)
     context = min(context, needs.longest_sequence(cache_size))
 
-    renderer = Renderer(tokenizer, context)
+    renderer = pretrained.renderer(context)
     vocabulary = vocabulary_of(model, tokenizer, renderer)
     pass_seconds, pass_rows = _pass_cost(runner, min(context, PAGE_TOKENS))
     return LoadedModel(
@@ -76,6 +81,7 @@ def load(settings: WorkerSettings) -> LoadedModel:
         cache_size=cache_size,
         device_sampler=profile.sampler,
         renderer=renderer,
+        image_encoder=image_encoder,
         vocabulary=vocabulary,
         defaults=_sampling_defaults(model.generation_config.to_diff_dict()),
         prefill_rows=runner.limits.prefill_rows,
@@ -90,6 +96,7 @@ def load(settings: WorkerSettings) -> LoadedModel:
             max_model_len=context,
             cache_pages=cache_size.pages,
             chat_format=renderer.chat_format,
+            takes_images=image_encoder is not None,
         ),
     )
 

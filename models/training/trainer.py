@@ -3,15 +3,13 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from msgspec.structs import replace
 
-from castwell.models.chat.renderer import Renderer
 from castwell.models.errors import RequestError, StartError
 from castwell.models.loading import hardware
-from castwell.models.loading.checkpoint import read_checkpoint
+from castwell.models.loading.checkpoint import Pretrained, read_checkpoint
 from castwell.models.loading.tokens import context_length, vocabulary_of
 from castwell.models.training.adapted import AdaptedModel
 from castwell.models.training.checkpoint import Checkpoint
@@ -25,10 +23,10 @@ _SECONDS_BETWEEN_SAVES = 30
 
 
 def train(job: Train, report: Callable[[Report], None]) -> None:
-    stock_model, tokenizer = _load(job)
-    training, held_out = _samples(job, stock_model, tokenizer, report)
+    pretrained = _load(job)
+    training, held_out = _samples(job, pretrained, report)
     checked = [Piece(sample.tokens, sample.choices) for sample in held_out]
-    model = AdaptedModel(stock_model)
+    model = AdaptedModel(pretrained.model)
     schedule = Schedule(training, job.epochs, model.width)
     optimizer = Muon(model.weights)
     checkpoint = Checkpoint(job.checkpoint, model.weights, optimizer.momenta)
@@ -55,7 +53,7 @@ def train(job: Train, report: Callable[[Report], None]) -> None:
     model.save(job.output)
 
 
-def _load(job: Train) -> tuple[Any, Any]:
+def _load(job: Train) -> Pretrained:
     settings = replace(job.settings, quantize=None)
     device = hardware.pick_device(settings.device.split(",")[0])
     dtype = hardware.pick_dtype(settings.dtype, device)
@@ -66,11 +64,12 @@ def _load(job: Train) -> tuple[Any, Any]:
 
 
 def _samples(
-    job: Train, model: Any, tokenizer: Any, report: Callable[[Report], None]
+    job: Train, pretrained: Pretrained, report: Callable[[Report], None]
 ) -> tuple[list[Sample], list[Sample]]:
     """Return those to train on, and those that are held out."""
+    model, tokenizer, _ = pretrained
     context = context_length(model.config, job.settings.max_model_len)
-    renderer = Renderer(tokenizer, context)
+    renderer = pretrained.renderer(context)
     vocabulary = vocabulary_of(model, tokenizer, renderer)
     try:
         training, held_out = (

@@ -25,7 +25,7 @@ def as_extraction(request: Request, tuning: Tuning | None) -> tuple[Request, Ext
     if not (request.examples or tuning) or _asks_for_more(request):
         return None
     prompt = request.prompts[0]
-    if isinstance(prompt, ChatPrompt):
+    if isinstance(prompt, ChatPrompt) and not prompt.images():
         *earlier, last = prompt.conversation()
         if last["role"] == "user" and all(each["role"] == "system" for each in earlier):
             prompt = replace(prompt, messages=earlier, document=None, instructions=())
@@ -33,7 +33,7 @@ def as_extraction(request: Request, tuning: Tuning | None) -> tuple[Request, Ext
             request = dataclasses.replace(request, prompts=[prompt], sampling=sampling)
             return request, Extract(last["content"])
     if request.examples:
-        message = "examples go with one message of the user's, and not with `raw`"
+        message = "examples go with one message of the user's, and not with `raw` or images"
         raise ServiceError("invalid_request", message, "messages")
     return None
 

@@ -1,14 +1,16 @@
-"""The input of `/v1/decisions`. It is evidence to judge, so all of it is read as text."""
+"""The input of `/v1/decisions`. It is evidence to judge, so all but images is read as text."""
 
+from itertools import groupby
+from operator import itemgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
 from pydantic import BaseModel, Field
 
 from castwell.app.api import limits
-from castwell.app.api.messages import TextPart, text_of
+from castwell.app.api.messages import ImagePart, TextPart, content_fields, text_of
 from castwell.app.core.tools.prompts import result_in_words
-from castwell.models.chat.prompt import Message
+from castwell.models.chat.prompt import Message, joined
 
 
 class JsonPart(BaseModel):
@@ -33,14 +35,17 @@ class RefusalPart(BaseModel):
 
 _Part = Annotated[TextPart | JsonPart | RefusalPart, Field(discriminator="type")]
 Content = str | Annotated[list[_Part], limits.items(limits.MESSAGE_ITEMS)]
+_AnyPart = Annotated[TextPart | JsonPart | RefusalPart | ImagePart, Field(discriminator="type")]
+_AnyContent = str | Annotated[list[_AnyPart], limits.items(limits.MESSAGE_ITEMS)]
 
 
 class InputMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant"] = Field(description="Who speaks.")
-    content: Content = Field(description="A text, or its parts.")
+    content: _AnyContent = Field(description="A text, or its parts.")
 
-    def said(self) -> tuple[str, str]:
-        return "system" if self.role == "developer" else self.role, text_of(self.content)
+    def said(self) -> Message:
+        role = "system" if self.role == "developer" else self.role
+        return {"role": role, **content_fields(self.content)}
 
 
 class InputCall(BaseModel):
@@ -49,16 +54,17 @@ class InputCall(BaseModel):
     arguments: str = Field("", description="As a JSON text.")
     input: str = Field("", description="Instead of `arguments`.")
 
-    def said(self) -> tuple[str, str]:
-        return "assistant", f"I have called {self.name} with {self.arguments or self.input}."
+    def said(self) -> Message:
+        text = f"I have called {self.name} with {self.arguments or self.input}."
+        return {"role": "assistant", "content": text}
 
 
 class InputResult(BaseModel):
     type: Literal["function_call_output", "custom_tool_call_output"]
     output: Content = Field(description="What the call returned.")
 
-    def said(self) -> tuple[str, str]:
-        return "user", result_in_words(text_of(self.output))
+    def said(self) -> Message:
+        return {"role": "user", "content": result_in_words(text_of(self.output))}
 
 
 _Item = InputMessage | InputCall | InputResult
@@ -69,10 +75,5 @@ def messages_of(given: Input) -> list[Message]:
     """Neighbours with one role are joined, as many templates insist that the roles alternate."""
     if isinstance(given, str):
         return [{"role": "user", "content": given}]
-    turns: list[tuple[str, list[str]]] = []
-    for item in given:
-        role, text = item.said()
-        if not turns or turns[-1][0] != role:
-            turns.append((role, []))
-        turns[-1][1].append(text)
-    return [{"role": role, "content": "\n".join(texts)} for role, texts in turns]
+    turns = groupby((item.said() for item in given), key=itemgetter("role"))
+    return [joined(*messages, separator="\n") for _, messages in turns]

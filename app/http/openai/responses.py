@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from castwell.app.api import limits
 from castwell.app.api.errors import error_body
 from castwell.app.api.fields import MAX_INTEGER
-from castwell.app.api.messages import CalledFunction, Content, Message, PastCall, text_of
+from castwell.app.api.messages import CalledFunction, Content, Message, PastCall
 from castwell.app.api.parsing import Body
 from castwell.app.api.replies import Json
 from castwell.app.core.errors import ServiceError
@@ -120,8 +120,8 @@ class ResponsesRequest(OpenAiFields):
             if isinstance(item, PastFunctionCall):
                 _add_call(messages, item)
             elif isinstance(item, FunctionOutput):
-                result = text_of(item.output)
-                messages.append(Message(role="tool", content=result, tool_call_id=item.call_id))
+                result = Message(role="tool", content=item.output, tool_call_id=item.call_id)
+                messages.append(result)
             elif isinstance(item, Message):
                 messages.append(item)
         if not messages:

@@ -1,0 +1,65 @@
+"""A model's vision encoder, apart from its language model."""
+
+import copy
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from castwell.models.vision.families import Family, Piece, sees_images_bidirectionally
+
+
+class VisionTower:
+    """It encodes one piece at a time."""
+
+    def __init__(self, model: Any, family: Family) -> None:
+        self.device: torch.device = model.device
+        self.image_token: int = model.config.image_token_id
+        self.is_bidirectional = sees_images_bidirectionally(model.config)
+        self._dtype = model.dtype
+        self._stock = _with_only(model.base_model, family.modules)
+        # On the step loop's stream, each pass would wait for a whole image.
+        self._stream = torch.Stream(self.device) if self.device.type == "cuda" else None
+        self._check: Callable[[], None] = lambda: None
+        for module in self._stock.modules():
+            if isinstance(module, GradientCheckpointingLayer):
+                module.register_forward_pre_hook(lambda *_: self._check())
+
+    @torch.inference_mode()
+    def encode(self, piece: Piece, check: Callable[[], None] = lambda: None) -> torch.Tensor:
+        """Return [depth, token, feature] on the CPU. `check` may raise, to stop at a layer."""
+        self._check = check
+        with torch.cuda.stream(self._stream):  # type: ignore[arg-type]
+            return self._embed(piece).to("cpu", self._dtype)
+
+    def _embed(self, piece: Piece) -> torch.Tensor:
+        inputs = {name: tensor.to(self.device) for name, tensor in piece.items()}
+        output = self._stock.get_image_features(**inputs, return_dict=True)
+        depths = [output.pooler_output, *output.get("deepstack_features", ())]
+        return torch.stack([images[0] for images in depths])
+
+    def rope_positions(self, tokens: list[int], grids: list[torch.Tensor]) -> NDArray[np.int64]:
+        """Return M-RoPE's [3, token]."""
+        batch = torch.tensor([tokens])
+        is_image = (batch == self.image_token).int()
+        positions, _ = self._stock.get_rope_index(batch, is_image, torch.cat(grids))
+        return np.asarray(positions[:, 0])
+
+
+def _with_only(model: Any, names: tuple[str, ...]) -> Any:
+    """Return a copy that shares these modules' weights, and lets the others be freed.
+
+    It has configs of its own, as a runner switches the model's to another attention function.
+    """
+    copies: dict[int, Any] = {}
+    for name, module in model.named_children():
+        if name in names:
+            tensors = itertools.chain(module.parameters(), module.buffers())
+            copies |= {id(tensor): tensor for tensor in tensors}
+        else:
+            copies[id(module)] = torch.nn.Identity()
+    return copy.deepcopy(model, copies)

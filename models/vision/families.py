@@ -16,11 +16,13 @@ def _tensor(values: Any) -> torch.Tensor:
 
 def _tiles(processed: Mapping[str, Any]) -> list[Piece]:
     """One image's tiles are all of one size, so none is padded and none needs a mask."""
-    return [{"pixel_values": tile} for tile in _tensor(processed["pixel_values"]).split(1, dim=1)]
+    tiles = torch.split(_tensor(processed["pixel_values"]), 1, dim=1)
+    return [{"pixel_values": tile} for tile in tiles]
 
 
 def _crops(processed: Mapping[str, Any]) -> list[Piece]:
-    return [{"pixel_values": crop} for crop in _tensor(processed["pixel_values"]).split(1)]
+    crops = torch.split(_tensor(processed["pixel_values"]), 1)
+    return [{"pixel_values": crop} for crop in crops]
 
 
 def _grid_of_patches(processed: Mapping[str, Any]) -> list[Piece]:

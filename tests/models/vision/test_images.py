@@ -21,10 +21,12 @@ from castwell.models.vision import encoder
 from castwell.models.vision.families import family_of
 from castwell.models.vision.tower import VisionTower
 from tests.models.vision.tiny import FAMILIES, image_part, noise, save_checkpoint
+from tests.support import wait_until
 
 pytestmark = pytest.mark.model
 
 NEW_TOKENS = 10
+TOLERANCE = 5e-4
 GREEDY = Sampling(temperature=0, logit_bias={2: -100})
 
 
@@ -56,12 +58,16 @@ class Worker:
 
     def submit(self, prompt, tenant=0):
         name = str(next(self._numbers))
-        request = Generate(prompt, None, GREEDY, budget=Budget(NEW_TOKENS), report=Report(logprobs=0))
+        request = Generate(
+            prompt, None, GREEDY, budget=Budget(NEW_TOKENS), report=Report(logprobs=0)
+        )
         self.preprocessor.receive(Packer(name, tenant, 0).pack(name, request))
         return name
 
     def next_ready(self):
-        return self.preprocessor.ready.get(timeout=60)
+        wait_until(lambda: not (self.preprocessor.ready.empty() and self.failures.empty()))
+        assert self.failures.empty(), self.failures.get()
+        return self.preprocessor.ready.get()
 
     def answer(self, *prompts, tenant=0):
         """Run them in one batch."""
@@ -123,11 +129,12 @@ def test_greedy_text_is_that_of_transformers(family, tmp_path):
         length, tokens, logprobs = stock_answer(*stock, parts)
         assert done.usage.prompt_tokens == length
         assert [score.data for score in done.scores] == [pieces[token] for token in tokens]
-        assert [score.logprob for score in done.scores] == pytest.approx(logprobs, abs=2e-3)
+        assert [score.logprob for score in done.scores] == pytest.approx(logprobs, abs=TOLERANCE)
     alone, again, swapped = (done.usage.cached_tokens for done in results[:3])
     assert alone == others.usage.cached_tokens == 0
     assert again > results[0].usage.prompt_tokens / 2 > swapped
-    assert results[1].text != results[2].text
+    one, other = ([score.logprob for score in done.scores] for done in results[1:3])
+    assert one != pytest.approx(other, abs=10 * TOLERANCE)  # or the image would not be tested
 
 
 @pytest.fixture(scope="module")

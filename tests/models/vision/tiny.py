@@ -22,6 +22,7 @@ _TEXT = {
     "head_dim": 64,
     "max_position_embeddings": 512,
     "initializer_range": 0.2,
+    "tie_word_embeddings": False,
     "pad_token_id": 0,
     "bos_token_id": 1,
     "eos_token_id": 2,
@@ -41,6 +42,9 @@ _NAMES = {
     "image_token": "<image>",  # the first that is added, so its id is 290
     "boi_token": "<boi>",
     "eoi_token": "<eoi>",
+    "audio_token": "<audio>",
+    "boa_token": "<boa>",
+    "eoa_token": "<eoa>",
 }
 _IDS = {"image_token_id": 290}
 _GEMMA_4 = _WINDOWS | {
@@ -129,6 +133,7 @@ _TEMPLATE = (
 def tiny_vision_model(family, options):
     torch.manual_seed(0)
     config = AutoConfig.for_model(family, **json.loads(json.dumps(options | _IDS)))
+    config.tie_word_embeddings = False  # or Gemma would only repeat its last token
     model = AutoModelForImageTextToText.from_config(config).eval()
     for parameter in model.parameters():
         if parameter.dim() == 1 or not parameter.any():

@@ -16,14 +16,14 @@ from castwell.models.loading import hardware
 from castwell.models.loading.adapters import read_adapter
 from castwell.models.loading.cache_size import CacheNeeds
 from castwell.models.loading.checkpoint import read_checkpoint
-from castwell.models.loading.profile_run import Profile, profile_run
+from castwell.models.loading.profile_run import Profile, max_outputs, profile_run
 from castwell.models.loading.selection import Choice, choose_runner
 from castwell.models.loading.tokens import context_length, vocabulary_of
 from castwell.models.loading.vision import load_encoder
 from castwell.models.protocol import Ready, Sampling, WorkerSettings
 from castwell.models.runners.capabilities import LoadableRunner
 from castwell.models.runners.lora import Adapter
-from castwell.models.runners.protocol import MAX_DRAFT_ROWS, PAGE_TOKENS, CacheSize, Chunk, Runner
+from castwell.models.runners.protocol import PAGE_TOKENS, CacheSize, Chunk, Runner
 from castwell.models.sampling.device import DeviceSampler
 from castwell.models.vision.encoder import ImageEncoder
 
@@ -119,7 +119,7 @@ def _profile(
 ) -> Profile:
     if not runner.needs_profile_run:
         return Profile()
-    outputs = MAX_DRAFT_ROWS + settings.max_num_seqs
+    outputs = max_outputs(settings)
     profile = profile_run(runner, device, context, runner.limits.prefill_rows, outputs)
     if profile.sampler_fault:
         _log.warning("Sampling on the host, because %s", profile.sampler_fault)

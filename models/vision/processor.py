@@ -39,7 +39,10 @@ class ImageProcessor:
 
     def process(self, image: Image) -> ProcessedImage:
         processed = self._stock(
-            images=[image], text=[self._placeholder], return_text_replacement_offsets=True
+            images=[image],
+            text=[self._placeholder],
+            padding=False,
+            return_text_replacement_offsets=True,
         )
         text = processed["text_replacement_offsets"][0][0]["replacement"]
         return ProcessedImage(text, self.family.pieces(processed))

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from castwell.app.api import limits
 from castwell.app.api.errors import error_body
 from castwell.app.api.fields import MAX_INTEGER
-from castwell.app.api.messages import CalledFunction, Content, Message, PastCall
+from castwell.app.api.messages import CalledFunction, Content, Message, PastCall, text_of
 from castwell.app.api.parsing import Body
 from castwell.app.api.replies import Json
 from castwell.app.core.errors import ServiceError
@@ -52,10 +52,17 @@ class FunctionOutput(BaseModel):
     output: Content = Field(description="What the call returned.")
 
 
+class ReasoningText(BaseModel):
+    text: str = Field(description="A piece of the reasoning.")
+
+
 class PastReasoning(BaseModel):
-    """Chat templates leave out the reasoning of earlier answers."""
+    """Some chat templates show it again after a tool's result."""
 
     type: Literal["reasoning"]
+    content: Annotated[list[ReasoningText], limits.items(limits.MESSAGE_ITEMS)] | None = Field(
+        None, description="What the assistant thought before its next message or call."
+    )
 
 
 class SchemaFormat(NamedSchema):
@@ -116,14 +123,21 @@ class ResponsesRequest(OpenAiFields):
             messages.append(Message(role="system", content=self.instructions))
         if isinstance(self.input, str):
             return [*messages, Message(role="user", content=self.input)]
+        reasoning = ""
         for item in self.input:
+            if isinstance(item, PastReasoning):
+                reasoning = text_of(item.content)
+                continue
             if isinstance(item, PastFunctionCall):
                 _add_call(messages, item)
             elif isinstance(item, FunctionOutput):
                 result = Message(role="tool", content=item.output, tool_call_id=item.call_id)
                 messages.append(result)
-            elif isinstance(item, Message):
+            else:
                 messages.append(item)
+            if reasoning and messages[-1].role == "assistant":
+                messages[-1].reasoning = reasoning
+            reasoning = ""
         if not messages:
             raise ServiceError("invalid_request", "`input` has no message", "input")
         return messages

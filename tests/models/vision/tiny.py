@@ -149,7 +149,7 @@ def save_checkpoint(family, folder):
     backend = byte_level_tokenizer(290)
     backend.add_special_tokens([*_NAMES.values(), "<fake_token_around_image>"])
     tokenizer = PreTrainedTokenizerFast(
-        tokenizer_object=backend, eos_token="</s>", extra_special_tokens=_NAMES
+        tokenizer_object=backend, eos_token="</s>", pad_token="<unk>", extra_special_tokens=_NAMES
     )
     tokenizer.save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps(image_options))

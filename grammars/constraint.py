@@ -7,7 +7,36 @@ import msgspec
 Kind = Literal["json", "regex", "grammar", "choice"]
 Syntax = Literal["gbnf", "lark"]
 
+JSON_WORDS = ("true", "false", "null")
+PYTHON_WORDS = ("True", "False", "None")
+
 _MAX_NAMED_RULES = 10
+
+
+class Notation(msgspec.Struct, frozen=True, kw_only=True):
+    """How the members of an object are written. The defaults are JSON's.
+
+    Backslashes escape between `"` or `'`. Any other string is raw, up to its quote or, if it has
+    none, up to `after_value`.
+    """
+
+    before_key: str = ""
+    key_quote: str = '"'
+    after_key: str = ": "
+    quote: str = '"'
+    words: tuple[str, str, str] = JSON_WORDS
+    after_value: str = ""
+    comma: str = ", "
+
+
+class ArgumentSyntax(msgspec.Struct, frozen=True):
+    """How a model writes a tool's arguments, from the end of its name, if not as JSON."""
+
+    opening: str
+    closing: str
+    top: Notation
+    nested: Notation = Notation()  # within an argument's own brackets
+    sorts_keys: bool = False
 
 
 class Constraint(msgspec.Struct, frozen=True):
@@ -17,6 +46,7 @@ class Constraint(msgspec.Struct, frozen=True):
     source: str
     syntax: Syntax | None = None
     extra_keys: bool = False
+    argument_syntax: ArgumentSyntax | None = None  # the model writes this, and the text is JSON
 
 
 class ConstraintError(Exception):

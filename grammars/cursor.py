@@ -25,6 +25,7 @@ HintKind = Literal[
     "next_member",
     "next_item",
     "close",
+    "markup",  # around arguments that are not written as JSON
 ]
 
 
@@ -67,7 +68,7 @@ class Conversion:
 
 
 def conversions_from(
-    latest: Conversion | None, is_too_early: Callable[[Conversion], bool]
+    latest: Conversion | None, is_too_early: Callable[[Conversion], bool] = lambda _: False
 ) -> list[Conversion]:
     """Return those that come after the last that is too early, in order."""
     found = []
@@ -75,6 +76,17 @@ def conversions_from(
         found.append(latest)
         latest = latest.previous
     return found[::-1]
+
+
+def with_conversions(stretch: bytes, start: int, conversions: list[Conversion]) -> bytes:
+    """Apply those that lie wholly in a stretch of the text, which begins at `start`."""
+    pieces = []
+    done = 0
+    for conversion in conversions:
+        if start + done <= conversion.start and conversion.end <= start + len(stretch):
+            pieces += [stretch[done : conversion.start - start], conversion.text]
+            done = conversion.end - start
+    return b"".join([*pieces, stretch[done:]])
 
 
 class Cursor(ABC):
@@ -160,6 +172,10 @@ class Cursor(ABC):
     def innermost(self) -> Cursor:
         """The constraint's own cursor, which this one may wrap."""
         return self
+
+    def as_read(self, length: int) -> tuple[Cursor, int]:
+        """Undo `Form.as_written`. Take this cursor's offset, and also return that of the result."""
+        return self, length
 
     def hint(self) -> Hint:
         return NO_HINT
@@ -253,8 +269,14 @@ class WrappingCursor(Cursor):
 class Form(ABC):
     """A constraint, parsed. It is plain data, built in one process and used in another."""
 
+    has_masks = True  # whether an engine can follow what the model writes
+
     @abstractmethod
     def start(self) -> Cursor: ...
+
+    def as_written(self, start: Cursor) -> Cursor:
+        """Return a cursor over what the model writes, for one that is or wraps `start()`."""
+        return start
 
     @abstractmethod
     def sketch(self) -> Rules:

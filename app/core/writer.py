@@ -5,6 +5,7 @@ Each request has the answer so far as its prefill, and finds that in the prefix 
 
 import itertools
 import json
+import re
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from castwell.app.core.events import Answer, Events, ReasoningDelta
 from castwell.app.core.queue import Group
 from castwell.app.core.requests import Request
 from castwell.grammars.constraint import Constraint
-from castwell.models.chat.format import REASONING_END, ChatFormat, closed_thought
+from castwell.models.chat.format import ChatFormat
 from castwell.models.chat.prompt import ChatPrompt, Prompt
 from castwell.models.protocol import (
     Budget,
@@ -32,6 +33,9 @@ from castwell.models.protocol import (
 )
 
 _DEFAULT_REASONING_TOKENS = 2048
+# Markup that tokenizers join to what follows it, as in `=get` or `")]`.
+_JOINED_END = re.compile(r"""(?:[=.\[ ]|["'\]}]*\))\Z""")
+_MAX_JOINED_CHARACTERS = 4
 
 
 class Checkpoint(NamedTuple):
@@ -86,26 +90,27 @@ class AnswerWriter:
             checked = await self.check_constraint(self.request.constraint)
             min_answer_tokens = max(min_answer_tokens, checked.min_tokens)
 
+        reasoning = self.chat_format.reasoning
         self.prefill = found.opening
         self._reasoning = ""
         max_tokens = self._reasoning_budget(min_answer_tokens)
         if max_tokens > 0:
             budget = Budget(max_tokens, on_short_context="shrink")
             report = Report(stream=self.request.report.stream)
-            thinking = self._next_request(None, budget, (REASONING_END,), report)
+            thinking = self._next_request(None, budget, (reasoning.end,), report)
             async for delta in self._write(thinking, self.request.constraint_param):
                 yield ReasoningDelta(delta.text)
             self._reasoning = self.latest.text
             self._reasoning_tokens = self.latest.usage.completion_tokens
-        self.prefill = closed_thought(self.prefill)
-        self.empty_thought = closed_thought(found.opening)
+        self.prefill = reasoning.closed(self.prefill)
+        self.empty_thought = reasoning.closed(found.opening)
 
     async def skipped_reasoning(self, prompt: ChatPrompt) -> str:
         """Return the prefill with which the model has thought nothing after a prompt."""
         if not self.chat_format.may_reason:
             return ""
         found = await self.group.ask(FindReasoning(prompt), ReasoningFound)
-        return "" if found.opening is None else closed_thought(found.opening)
+        return "" if found.opening is None else self.chat_format.reasoning.closed(found.opening)
 
     def _reasoning_budget(self, min_answer_tokens: int) -> int:
         asked = self.request.max_reasoning_tokens
@@ -126,6 +131,8 @@ class AnswerWriter:
         request = self.request
         stop = (*request.stop, *also_stop_at) if also_stop_at else request.stop
         writing = self._next_request(request.constraint, self._budget_left(), stop, request.report)
+        if isinstance(self.prompt, ChatPrompt) and not request.constraint:
+            also_ban += self.chat_format.reasoning.reserved
         if also_ban:
             bad_words = (*request.sampling.bad_words, *also_ban)
             writing = replace(writing, sampling=replace(request.sampling, bad_words=bad_words))
@@ -144,30 +151,38 @@ class AnswerWriter:
         report = Report(stream=self.request.report.stream)
         writing = self._next_request(schema, self._budget_left(), (), report)
         # A tokenizer joins the space before the arguments to their first token.
-        writing = replace(
-            writing, prefill=Prefill(self.prefill, allows_space=True, is_nested=is_nested)
-        )
+        allows_space = schema.argument_syntax is None
+        writing = replace(writing, prefill=Prefill(self.prefill, allows_space, is_nested))
         return self._write(writing, "tools")
 
     async def peek_choice(self, options: list[str]) -> int:
         """Return the index of the text with which the model would go on."""
         if len(options) == 1:
             return 0
-        done = await self._peek(Constraint("choice", json.dumps(options)), None, ())
+        # The model writes the prefill's end again, so that it can join that to an option.
+        joined = _JOINED_END.search(self.prefill[-_MAX_JOINED_CHARACTERS:])
+        end = joined[0] if joined else ""
+        options = [end + option for option in options]
+        choice = Constraint("choice", json.dumps(options))
+        done = await self._peek(self.prefill.removesuffix(end), choice, None, ())
         return options.index(done.text)
 
     async def peek_for(self, texts: tuple[str, ...]) -> str | None:
         """Return which of these the model would write next, if any."""
-        done = await self._peek(None, max(map(len, texts)), texts)
+        done = await self._peek(self.prefill, None, max(map(len, texts)), texts)
         return None if done.text.strip() else done.stopped_by
 
     async def _peek(
-        self, constraint: Constraint | None, max_tokens: int | None, stop: tuple[str, ...]
+        self,
+        prefill: str,
+        constraint: Constraint | None,
+        max_tokens: int | None,
+        stop: tuple[str, ...],
     ) -> Done:
         """What the model writes here is no part of the answer, and costs none of its budget."""
         budget = Budget(max_tokens, self.request.budget.on_length, on_short_context="shrink")
         peeking = self._next_request(constraint, budget, stop, Report())
-        done = await self.group.ask(peeking, Done, "tools")
+        done = await self.group.ask(replace(peeking, prefill=Prefill(prefill)), Done, "tools")
         self.count(done.usage, written=0)
         return done
 

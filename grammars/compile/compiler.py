@@ -18,7 +18,7 @@ from castwell.grammars.constraint import (
     TooComplexError,
     UnsatisfiableError,
 )
-from castwell.grammars.cursor import Form
+from castwell.grammars.cursor import Form, conversions_from, with_conversions
 from castwell.grammars.decoding.bans import Bans
 from castwell.grammars.decoding.closing import Plan, find_first_plan
 from castwell.grammars.decoding.compiled import Compiled
@@ -26,6 +26,7 @@ from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.decoding.matcher import LazyMatcher, bitmask_words
 from castwell.grammars.engines import CAPABILITIES, Engine, EngineName
 from castwell.grammars.engines.sketch import ANYTHING, Sketch
+from castwell.grammars.forms.arguments.form import ArgumentsForm
 from castwell.grammars.forms.choices import ChoiceForm
 from castwell.grammars.forms.context_free import GrammarForm
 from castwell.grammars.forms.regex import RegexForm
@@ -68,6 +69,8 @@ def parse(constraint: Constraint) -> Form:
         message = f"the constraint is over {limits.SOURCE_CHARACTERS:,} characters long"
         raise TooComplexError(message)
     match constraint.kind:
+        case "json" if constraint.argument_syntax:
+            return ArgumentsForm(source, constraint.extra_keys, constraint.argument_syntax)
         case "json":
             return JsonForm(source, constraint.extra_keys)
         case "regex":
@@ -119,7 +122,7 @@ class Compiler:
 
         engine_name, engine = self._engine_for(sketch)
         masks = None
-        if is_masked:
+        if is_masked and form.has_masks:
             masks = self._tested_masks(engine, sketch, shortest_tokens)
         if not masks:
             masks = engine.compile(ANYTHING)
@@ -130,13 +133,16 @@ class Compiler:
     def _shortest_tokens(self, form: Form) -> tuple[int, ...]:
         """Return the tokens of the cheapest text that the form allows and the model can spell."""
         segmenter = Segmenter(self._vocabulary)
-        for text in endings(form.start(), Fuel(_SHORTEST_TEXT_FUEL)):
+        start = form.as_written(form.start())
+        for text in endings(start, Fuel(_SHORTEST_TEXT_FUEL)):
             if segmenter.count(text) is not None:
                 break
         else:
             message = "the model's tokens cannot spell any text that the constraint allows"
             raise UnsatisfiableError(message)
-        fault = form.fault(text.decode())
+        end = start.advance(text) or start
+        conversions = conversions_from(end.latest_conversion)
+        fault = form.fault(with_conversions(text, 0, conversions).decode())
         if fault:
             raise UnsatisfiableError(f"no text could be found that passes validation: {fault}")
         return segmenter.tokens(text)
@@ -176,7 +182,7 @@ class Compiler:
         return masks
 
     def first_plan(self, pickled_form: bytes, bans: Bans) -> Plan:
-        return find_first_plan(_load_form(pickled_form).start(), self._vocabulary, bans)
+        return find_first_plan(_load_form(pickled_form), self._vocabulary, bans)
 
     def check(self, blueprint: Blueprint, texts: list[str]) -> list[bool]:
         """Return, for each text, whether decoding could have produced it."""

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from castwell.grammars.constraint import DeadEndError
-from castwell.grammars.cursor import Cursor
+from castwell.grammars.cursor import Cursor, Form
 from castwell.grammars.decoding.bans import Bans
 from castwell.grammars.decoding.output import Output
 from castwell.grammars.search import Fuel, endings
@@ -34,10 +34,11 @@ def _cheapest_plan(cursor: Cursor, segmenter: Segmenter, fuel: Fuel) -> Plan | N
     return None
 
 
-def find_first_plan(start: Cursor, vocabulary: Vocabulary, bans: Bans) -> Plan:
+def find_first_plan(form: Form, vocabulary: Vocabulary, bans: Bans) -> Plan:
     """Find a whole text that gets round the bans. This can take seconds."""
     segmenter = Segmenter(vocabulary, bans.tokens)
-    plan = _cheapest_plan(bans.guard(start), segmenter, Fuel(_FIRST_SEARCH_FUEL))
+    start = form.as_written(bans.guard(form.start()))
+    plan = _cheapest_plan(start, segmenter, Fuel(_FIRST_SEARCH_FUEL))
     if plan is None:
         raise DeadEndError("`bad_words` and `logit_bias` ban every text that the constraint allows")
     return plan
@@ -126,12 +127,8 @@ class Planner:
         """Return the JSON values that closing cut short or filled in."""
         if self.steered_from is None:
             return []
-        touched = [
-            field.pointer
-            for field in self._output.cursor.fields(ended=True)
-            if field.end > self.steered_from or not field.pointer
-        ]
+        touched = [field.pointer for field in self._output.fields_ending_after(self.steered_from)]
         # An object at the top is always touched. That is news only if nothing in it was.
-        if len(touched) > 1 and self._output.text.startswith(b"{"):
+        if len(touched) > 1 and self._output.converted().startswith(b"{"):
             touched.pop()
         return touched

@@ -44,6 +44,7 @@ class Guide:
         first_plan: Plan | None = None,
         start: Cursor | None = None,
         is_nested: bool = False,
+        continues_text: bool = False,
     ) -> None:
         """With `closing`, the text is steered to an end within the budget.
 
@@ -51,6 +52,7 @@ class Guide:
         Under bans, pass the result of `find_first_plan` if it is known.
         `start` stands in for the constraint's own first cursor, and must honour the bans.
         With `is_nested`, the text ends an outer object, and its last token may close that too.
+        With `continues_text`, free text goes on from the prompt, and so keeps its first space.
         """
         self.compiled = compiled
         self._vocabulary = vocabulary
@@ -59,14 +61,20 @@ class Guide:
         self._always_plans = compiled is not None and bool(bans)
 
         start = start or bans.guard(compiled.start if compiled else FreeCursor())
+        if compiled:
+            start = compiled.form.as_written(start)
         # A SentencePiece model begins its answer with a space that is no part of it.
-        drops_space = drops_space or vocabulary.drops_leading_space
+        is_an_answer = compiled is not None or not continues_text
+        drops_space = drops_space or (is_an_answer and vocabulary.drops_leading_space)
         if drops_space and compiled and start.advance(b" "):
             drops_space = False
 
         self.output = Output(start, vocabulary, drops_space)
         self._overshoots = vocabulary.overshoots if is_nested else {}
-        matcher = LazyMatcher(compiled.new_matcher if compiled else None)
+        new_matcher = None
+        if compiled and compiled.form.has_masks:
+            new_matcher = compiled.new_matcher
+        matcher = LazyMatcher(new_matcher)
         self.masks = Masks(self.output, matcher, also_allowed=list(self._overshoots))
         self.planner = Planner(self.output, bans, budget, closes=closing and compiled is not None)
         self.release = Release(self.output, self.planner)
@@ -81,7 +89,7 @@ class Guide:
         budget = self.planner.budget
         needed = compiled.min_tokens
         if bans and needed <= budget:
-            first_plan = first_plan or find_first_plan(compiled.start, self._vocabulary, bans)
+            first_plan = first_plan or find_first_plan(compiled.form, self._vocabulary, bans)
             self.planner.plan = first_plan.text
             needed = first_plan.token_count
         if needed > budget:

@@ -1,6 +1,8 @@
 """The tokens of one answer so far, with their text and the cursor after each."""
 
-from castwell.grammars.cursor import Conversion, Cursor, conversions_from
+from bisect import bisect_left
+
+from castwell.grammars.cursor import Conversion, Cursor, Field, conversions_from, with_conversions
 from castwell.grammars.vocabulary import Vocabulary
 
 
@@ -52,13 +54,7 @@ class Output:
 
     def converted(self, start: int = 0, end: int | None = None) -> bytes:
         """Return a stretch of `text` as the caller gets it."""
-        end = len(self.text) if end is None else end
-        pieces: list[bytes | bytearray] = []
-        for conversion in self.conversions(start):
-            if start <= conversion.start and conversion.end <= end:
-                pieces += [self.text[start : conversion.start], conversion.text]
-                start = conversion.end
-        return b"".join([*pieces, self.text[start:end]])
+        return with_conversions(bytes(self.text[start:end]), start, self.conversions(start))
 
     def decided_length(self, token_count: int, length: int) -> int:
         """Cut a length within the first tokens, so that no conversion can straddle it."""
@@ -67,10 +63,18 @@ class Output:
             length = min(length, undecided_from)
         return min([length, *(conversion.start for conversion in self.conversions(length))])
 
+    def fields_ending_after(self, length: int) -> list[Field]:
+        """Return the JSON values that end after a token's end, and last of all the whole one."""
+        _, offset = self._cursors[bisect_left(self._lengths, length)].as_read(length)
+        cursor, _ = self.cursor.as_read(len(self.text))
+        return [each for each in cursor.fields(ended=True) if each.end > offset or not each.pointer]
+
     def ambiguous_pointers(self) -> list[str]:
         """Return the values whose spelling had several readings. A regex's whole text is one."""
-        starts = [each.start for each in self.conversions() if each.is_ambiguous]
+        cursor, _ = self.cursor.as_read(len(self.text))
+        conversions = conversions_from(cursor.latest_conversion)
+        starts = [each.start for each in conversions if each.is_ambiguous]
         if not starts:
             return []
-        pointers = {field.start: field.pointer for field in self.cursor.fields(ended=True)}
+        pointers = {field.start: field.pointer for field in cursor.fields(ended=True)}
         return [pointers.get(start, "") for start in starts]

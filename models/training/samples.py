@@ -5,7 +5,6 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from castwell.grammars.vocabulary import Vocabulary
-from castwell.models.chat.format import closed_thought
 from castwell.models.chat.renderer import Renderer
 from castwell.models.errors import RequestError
 from castwell.models.training.protocol import Exchange
@@ -49,4 +48,4 @@ def _prefill(exchange: Exchange, renderer: Renderer) -> str:
     opening = None
     if renderer.chat_format.may_reason:
         opening = renderer.reasoning_opening(exchange.prompt)
-    return "" if opening is None else closed_thought(opening)
+    return "" if opening is None else renderer.chat_format.reasoning.closed(opening)

@@ -44,7 +44,12 @@ class ToolCaller:
         self.schemas: dict[str, Constraint] = {}
         for tool in self._tools:
             source = msgspec.json.encode({"type": "object"} | tool.parameters).decode()
-            self.schemas[tool.name] = Constraint("json", source, extra_keys=calling.extra_keys)
+            self.schemas[tool.name] = Constraint(
+                "json",
+                source,
+                extra_keys=calling.extra_keys,
+                argument_syntax=self.format.argument_syntax,
+            )
         self.min_tokens: dict[str, int] = {}  # of each tool's arguments
         self._compiling = asyncio.Lock()
 
@@ -108,6 +113,8 @@ class _Turn:
             return 1.0, None
         if self._adviser:
             return await self._adviser.chance_of_call(), None
+        if self._format.headers:
+            return await self._chance_of_call_header(), None
         # Free text shows for itself where a call begins. A constrained text can hold none.
         if not self._writer.request.constraint:
             return 0.0, None
@@ -116,13 +123,31 @@ class _Turn:
             start = await self._writer.peek_for(self._starts)
         return float(start is not None), start
 
+    async def _chance_of_call_header(self) -> float:
+        writer = self._writer
+        checkpoint = writer.checkpoint()
+        answer_header = writer.chat_format.reasoning.answer_header
+        writer.prefill = writer.prefill.removesuffix(answer_header)
+        index = await writer.peek_choice([answer_header, *self._format.headers])
+        writer.take_back(checkpoint)
+        return float(index > 0)
+
+    def _open_first_call(self) -> str:
+        """Return the prefill up to the first call's name."""
+        prefill = self._writer.prefill
+        if self._format.headers:
+            prefill = prefill.removesuffix(self._writer.chat_format.reasoning.answer_header)
+        if self._format.needs_line_break and not prefill.endswith("\n"):
+            prefill += "\n"
+        return prefill + self._format.marker + self._format.before_name
+
     async def _write_calls(self, chance: float, start: str | None) -> Events:
         """`chance` is how likely the model was to begin the first of them."""
         writer = self._writer
-        lead = self._format.marker + self._format.before_name
+        before_name = self._open_first_call()
         while chance > SURELY_NOT:
             checkpoint = writer.checkpoint()
-            writer.prefill += lead
+            writer.prefill = before_name
             name = await self._choose_tool(start)
             count_before = len(self._calls)
             async for event in self._try_call(name, chance):
@@ -130,7 +155,7 @@ class _Turn:
             if len(self._calls) == count_before:
                 writer.take_back(checkpoint)
                 return
-            lead = self._format.again or ""
+            before_name = writer.prefill + (self._format.again or "")
             start = None
             chance = await self._chance_of_another()
 
@@ -139,8 +164,11 @@ class _Turn:
             return self._names[self._starts.index(start)]
         if self._adviser:
             return await self._adviser.choose_tool(is_first=not self._calls)
-        options = [name + self._format.after_name for name in self._names]
-        return self._names[await self._writer.peek_choice(options)]
+        if len(self._names) == 1:
+            return self._names[0]
+        endings = self._format.name_endings
+        options = [name + ending for name in self._names for ending in endings]
+        return self._names[await self._writer.peek_choice(options) // len(endings)]
 
     async def _chance_of_another(self) -> float:
         is_cut_short = self._arguments[-1].finish_reason == "length"
@@ -202,7 +230,7 @@ class _Turn:
         schema = self._caller.schemas[call.name]
         async for delta in writer.write_arguments(schema, is_nested=closer.startswith("}")):
             yield ArgumentsDelta(delta.text)
-        writer.prefill = opening + self._format.gap + writer.latest.text + closer
+        writer.prefill = opening + self._format.written(writer.latest.text) + closer
 
     def _finish(self) -> Answer:
         done = self._said or self._writer.latest

@@ -15,6 +15,8 @@ _TAGS = ("<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>")
 
 def call_starts(tool_format: ToolFormat, names: list[str]) -> tuple[str, ...]:
     """Return the texts that show a call to have begun: a tag, or else one for each tool."""
+    if tool_format.headers:  # it cannot begin within a text
+        return ()
     if tool_format.has_tag:
         return (tool_format.marker,)
     return tuple(tool_format.opening(name) + tool_format.before_arguments for name in names)

@@ -15,7 +15,7 @@ _log = logging.getLogger("castwell")
 
 class Choice(NamedTuple):
     runner: LoadableRunner
-    fallback_reason: str | None = None  # why a tuned runner was given up, if one was
+    fallback_reason: str | None = None  # why a tuned runner, or its CUDA graphs, were given up
 
 
 def choose_runner(
@@ -28,13 +28,21 @@ def choose_runner(
         if tuned is not None:
             fault = probe.fault_of(tuned)
             if not fault:
-                return Choice(tuned)
+                return Choice(tuned, _slowness(tuned))
             reason = f"the tuned kernels disagree with the stock model on {fault}"
     except Exception as error:  # whatever a compiler or a driver may raise
         reason = f"the tuned kernels failed: {type(error).__name__}: {error}"
     if reason:
         _log.warning("Using the portable path, because %s", reason)
-    return Choice(_portable_runner(model, probe, adapters), reason)
+    return Choice(_portable_runner(model, context, probe, adapters), reason)
+
+
+def _slowness(runner: LoadableRunner) -> str | None:
+    cause = getattr(runner, "why_no_graphs", None)  # only CUDA's has graphs
+    if not cause:
+        return None
+    _log.warning("Decoding is slower without CUDA graphs. This model gets none, as %s", cause)
+    return f"the model gets no CUDA graphs, as {cause}"
 
 
 def _tuned_runner(
@@ -49,10 +57,12 @@ def _tuned_runner(
     return None
 
 
-def _portable_runner(model: Any, probe: Probe, adapters: list[Adapter]) -> PortableRunner:
+def _portable_runner(
+    model: Any, context: int, probe: Probe, adapters: list[Adapter]
+) -> PortableRunner:
     unsupported = f"{type(model).__name__} is not supported"
     try:
-        runner = PortableRunner(model, adapters)
+        runner = PortableRunner(model, adapters, context)
         fault = probe.fault_of(runner)
     except (TypeError, AttributeError, RuntimeError, ValueError) as error:
         raise StartError(f"{unsupported}: it cannot run a packed batch ({error})") from None

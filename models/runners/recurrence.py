@@ -52,6 +52,9 @@ class Recurrence(NamedTuple):
     kind: Kind
     state_shape: tuple[int, ...]
     scan: Scan
+    # A convolution's, for a runner with a kernel of its own
+    module: Any = None
+    activation: str | None = None
 
     def empty_state(self, inputs: list[torch.Tensor]) -> torch.Tensor:
         """A convolution's state is its last inputs. The others are sums, which need float32."""
@@ -83,9 +86,8 @@ class StandIns:
         self._layer = layer
         shape = module.kernel_size[0] - 1, module.in_channels
         scan = partial(_convolve, module, activation)
-        return self._recur(Recurrence(layer, Kind.CONVOLUTION, shape, scan), [channels[0].T]).T[
-            None
-        ]
+        recurrence = Recurrence(layer, Kind.CONVOLUTION, shape, scan, module, activation)
+        return self._recur(recurrence, [channels[0].T]).T[None]
 
     def delta_rule(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import takewhile
 
-from castwell.models.chat.prompt import Message
+from castwell.models.chat.prompt import Message, joined
 
 REASONING_KEY = "reasoning_content"
 
@@ -15,7 +15,7 @@ def without_system_role(messages: list[Message]) -> list[Message]:
         if message["role"] not in ("system", "user"):
             merged.append(message)
         elif merged and merged[-1]["role"] == "user":
-            merged[-1]["content"] += "\n\n" + message["content"]
+            merged[-1] = joined(merged[-1], message) | {"role": "user"}
         else:
             merged.append(message | {"role": "user"})
     return merged

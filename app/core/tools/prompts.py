@@ -10,7 +10,7 @@ from castwell.app.core.outline import outline_fields
 from castwell.app.core.requests import CallTools, Tool
 from castwell.app.core.tools.examples import EXCHANGES
 from castwell.models.chat.format import ChatFormat, ToolFormat, call_id
-from castwell.models.chat.prompt import ChatPrompt, Message, Prompt
+from castwell.models.chat.prompt import ChatPrompt, Message, Prompt, joined
 
 # For a model whose template has none. Each call has a line, so that the choice between another
 # call and the end falls between two tokens.
@@ -105,7 +105,7 @@ def _examples() -> list[Message]:
 
 def _as_plain_messages(messages: list[Message], shows_calls: bool) -> list[Message]:
     """Write results into the user's messages, and calls into the assistant's."""
-    merged: list[tuple[str, list[str]]] = []  # each message's role and lines
+    merged: list[tuple[str, list[Message]]] = []  # each message's role and pieces
     joins_user = False  # many templates insist that the roles alternate
     for message in messages:
         role = message["role"]
@@ -120,13 +120,22 @@ def _as_plain_messages(messages: list[Message], shows_calls: bool) -> list[Messa
             role = "user"
             lines = [_call_in_words(function) for function in functions]
 
+        pieces: list[Message] = [{"content": line} for line in lines if line]
+        if "images" in message and role == message["role"]:
+            pieces[: bool(lines[0])] = [{"content": lines[0], "images": message["images"]}]
+        elif "images" in message:  # its text was reworded, so they go first
+            pieces[0]["images"] = [image | {"offset": 0} for image in message["images"]]
+
         is_added = role != message["role"]
         if role == "user" and (joins_user or is_added) and merged and merged[-1][0] == "user":
-            merged[-1][1].extend(lines)
+            merged[-1][1].extend(pieces)
         else:
-            merged.append((role, lines))
+            merged.append((role, pieces))
         joins_user = is_added
-    return [{"role": role, "content": "\n".join(filter(None, lines))} for role, lines in merged]
+    return [
+        joined(*pieces or [{"content": ""}], separator="\n") | {"role": role}
+        for role, pieces in merged
+    ]
 
 
 def result_in_words(content: str) -> str:

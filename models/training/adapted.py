@@ -1,4 +1,4 @@
-"""A model with a fresh LoRA adapter on every linear layer, which runs packs of samples."""
+"""A model with a fresh LoRA adapter on its decoder's linear layers, which runs packs of samples."""
 
 import logging
 from functools import partial
@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from torch.nn.functional import cross_entropy
 from transformers.modeling_layers import GradientCheckpointingLayer
+from transformers.pytorch_utils import Conv1D
 
 from castwell.models.runners.stock import IMPLEMENTATION, StockModel
 from castwell.models.training.packing import Piece, in_packs, logits_and_targets, rows_of
 
 _RANK = 16
 _ALPHA = 32
+_FUSED_OUT_PROJ = ("falcon_h1", "nemotron_h")  # peft refuses to adapt it
 # Activations are kept for the backward pass up to so many values: rows x width x layers. Each
 # stands for about 100 bytes. A row that is longer has its layers computed again instead.
 _CPU_ACTIVATIONS = 14_000_000
@@ -27,7 +29,7 @@ class AdaptedModel:
 
         torch.manual_seed(0)
         config = peft.LoraConfig(
-            task_type="CAUSAL_LM", r=_RANK, lora_alpha=_ALPHA, target_modules="all-linear"
+            task_type="CAUSAL_LM", r=_RANK, lora_alpha=_ALPHA, target_modules=_targets(model)
         )
         self._model = StockModel(model)
         self._peft_model = peft.get_peft_model(model, config)
@@ -75,6 +77,19 @@ class AdaptedModel:
 
     def save(self, folder: Path) -> None:
         self._peft_model.save_pretrained(folder, save_embedding_layers=False)
+
+
+def _targets(model: Any) -> list[str]:
+    """peft's "all-linear" would also take a vision encoder's layers, and some that it cannot."""
+    candidates = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
+    names = []
+    for name, module in model.named_modules():
+        is_linear = isinstance(module, torch.nn.Linear | Conv1D)
+        is_router = "Router" in type(module).__name__  # it gives more than a product
+        is_refused = name.endswith(".out_proj") and model.config.model_type in _FUSED_OUT_PROJ
+        if module in candidates and is_linear and not (is_router or is_refused):
+            names.append(name)
+    return names
 
 
 def _forward(layer: Any, source: torch.Tensor) -> torch.Tensor:

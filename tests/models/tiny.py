@@ -1,10 +1,11 @@
 """Small models with random weights, in real architectures."""
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 CONTEXT = 512
 VOCABULARY_SIZE = 300
+IMAGE_TOKEN = VOCABULARY_SIZE - 1
 _SIZES = {
     "vocab_size": VOCABULARY_SIZE,
     "hidden_size": 128,
@@ -113,15 +114,32 @@ def tiny_family(family, dtype=torch.float32):
     return tiny_model(family, dtype, **STOCK_FAMILIES[family])
 
 
+def tiny_multimodal(family, text_config):
+    """Its vision encoder is not meant to run."""
+    sizes = (
+        "depth",
+        "num_hidden_layers",
+        "num_heads",
+        "num_attention_heads",
+        "num_key_value_heads",
+    )
+    widths = ("hidden_size", "intermediate_size", "out_hidden_size", "position_embedding_size")
+    widths += ("vision_output_dim", "projector_input_dim", "projector_output_dim")
+    vision = dict.fromkeys(sizes, 1) | dict.fromkeys(widths, 16)
+    options = {"vision_config": vision, "image_token_id": IMAGE_TOKEN, "pad_token_id": 0}
+    config = AutoConfig.for_model(family, text_config=text_config.to_dict(), **options)
+    return _with_random_weights(config, AutoModelForImageTextToText)
+
+
 def tiny_config(family, **options):
     return AutoConfig.for_model(family, **_SIZES | options)
 
 
 def tiny_model(family, dtype=torch.float32, **options):
-    return with_random_weights(tiny_config(family, **options), AutoModelForCausalLM, dtype)
+    return _with_random_weights(tiny_config(family, **options), AutoModelForCausalLM, dtype)
 
 
-def with_random_weights(config, auto_class, dtype=torch.float32):
+def _with_random_weights(config, auto_class, dtype=torch.float32):
     torch.manual_seed(0)
     model = auto_class.from_config(config).eval()
     for parameter in model.parameters():

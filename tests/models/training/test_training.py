@@ -15,7 +15,7 @@ from castwell.models.training.packing import Piece, rows_of
 from castwell.models.training.protocol import Note, Progress, Train
 from castwell.models.training.samples import Sample
 from tests.models.runners.support import MIXED_LAYERS, SOFT_CAP
-from tests.models.tiny import tiny_model
+from tests.models.tiny import STOCK_FAMILIES, tiny_config, tiny_model, tiny_multimodal
 
 pytestmark = [pytest.mark.model, pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -33,6 +33,9 @@ def random_pieces(count, shared=20):
         ("llama", {}, 20, 10**9),
         ("llama", {}, 0, 1),  # each piece goes alone, and its layers are recomputed
         ("gemma2", MIXED_LAYERS | SOFT_CAP, 20, 10**9),
+        ("llama4_text", STOCK_FAMILIES["llama4_text"], 20, 10**9),
+        ("qwen3_5_text", STOCK_FAMILIES["qwen3_5_text"], 20, 10**9),
+        ("nemotron_h", STOCK_FAMILIES["nemotron_h"], 0, 1),
     ],
 )
 def test_a_pack_has_pefts_gradients(monkeypatch, tmp_path, family, options, shared, activations):
@@ -56,6 +59,13 @@ def test_a_pack_has_pefts_gradients(monkeypatch, tmp_path, family, options, shar
         expected = plain.base_model.model.get_parameter(name).grad
         torch.testing.assert_close(weight.grad, expected, atol=1e-4, rtol=1e-3)
     assert rows_of(pieces) == sum(len(piece.tokens) for piece in pieces) - 3 * shared
+
+
+def test_a_vision_encoder_gets_no_adapter():
+    model = AdaptedModel(tiny_multimodal("mistral3", tiny_config("mistral")))
+    model.add_gradients(random_pieces(2))
+    assert len(model.weights) == 2 * 7 * 2  # layers, projections and factors
+    assert all(weight.grad is not None for weight in model.weights.values())
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from castwell.models.arrays import Logits, TokenIds
 from castwell.models.runners.capabilities import ACCELERATOR_LIMITS, CPU_LIMITS
@@ -106,12 +106,13 @@ class _Batch:
         return torch.cat(results)
 
 
-def _context(chunk: Chunk, store: Store) -> ArrayLike:
+def _context(chunk: Chunk, store: Store) -> NDArray[np.int64]:
     """The slots that the window has left behind are no longer valid."""
     pages = chunk.pages
     if store is Store.WINDOW_PAGES:
         pages = chunk.window_pages or pages
-    slots = (np.array(pages)[:, None] * PAGE_TOKENS + np.arange(PAGE_TOKENS)).ravel()
+    page_starts = np.array(pages) * PAGE_TOKENS
+    slots: NDArray[np.int64] = (page_starts[:, None] + np.arange(PAGE_TOKENS)).ravel()
     return slots[: chunk.position + len(chunk.tokens)]
 
 

@@ -118,10 +118,10 @@ class StandIns:
         shape = module.num_heads, module.head_dim, module.ssm_state_size
         scan = partial(_mamba2, stock, module)
         inputs = [
-            values[0].unflatten(1, (module.num_heads, -1)),
+            torch.unflatten(values[0], 1, (module.num_heads, -1)),
             steps[0],
-            b[0].unflatten(1, (module.n_groups, -1)),
-            c[0].unflatten(1, (module.n_groups, -1)),
+            torch.unflatten(b[0], 1, (module.n_groups, -1)),
+            torch.unflatten(c[0], 1, (module.n_groups, -1)),
         ]
         results = self._recur(Recurrence(module.layer_idx, Kind.MAMBA2, shape, scan), inputs)
         return results.flatten(1)[None]

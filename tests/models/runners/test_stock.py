@@ -35,7 +35,8 @@ MULTIMODAL = {
     "qwen3_vl": ("qwen3_vl_text", {"rope_parameters": M_ROPE}),
     "qwen3_5": ("qwen3_5_text", {"rope_parameters": M_ROPE, "partial_rotary_factor": 1.0}),
     "gemma3": ("gemma3_text", MIXED_LAYERS),
-    "gemma4": ("gemma4_text", {"use_bidirectional_attention": "vision"}),
+    # Shared keys would hide what the layers with full attention make of an image.
+    "gemma4": ("gemma4_text", {"use_bidirectional_attention": "vision", "num_kv_shared_layers": 0}),
 }
 IMAGE_PLACES = [(5, 35), (40, 46)]  # the first is longer than a window
 PROMPT_LENGTH = 50

@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
 
+from castwell.models.loading.checkpoint import Pretrained
 from castwell.models.protocol import WorkerSettings
 from castwell.models.training import adapted, trainer
 from castwell.models.training.adapted import AdaptedModel
@@ -71,7 +72,9 @@ def test_a_vision_encoder_gets_no_adapter():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_killed_job_ends_with_the_same_weights(monkeypatch, tmp_path, dtype):
     samples = [Sample(tokens, targets, [len(tokens) - 1]) for tokens, targets in random_pieces(4)]
-    monkeypatch.setattr(trainer, "_load", lambda job: (tiny_model("llama", dtype), None))
+    monkeypatch.setattr(
+        trainer, "_load", lambda _: Pretrained(tiny_model("llama", dtype), None, None)
+    )
     monkeypatch.setattr(trainer, "_samples", lambda *_: (samples, samples))
     monkeypatch.setattr(trainer, "_SECONDS_BETWEEN_SAVES", 0)
     reports = []

@@ -43,8 +43,10 @@ class GenerateReply(BaseModel):
 
 
 class Source(BaseModel):
-    start: int = Field(description="In characters (Unicode code points) of the text, from 0.")
-    end: int = Field(description="Just after the last character.")
+    start: int | None = Field(
+        None, description="In characters (Unicode code points) of the text, from 0. Not in a scan."
+    )
+    end: int | None = Field(None, description="Just after the last character.")
     page: int | None = Field(None, description="From 1, if the document has pages.")
 
 
@@ -55,7 +57,7 @@ class ExtractReply(GenerateReply):
     )
     document: str | None = Field(None, description="The text that was read from `file`.")
     unread_pages: list[int] | None = Field(
-        None, description="The pages of `file` that are scans, and have no text."
+        None, description="The pages of `file` that are scans, if the model takes no images."
     )
 
 

@@ -74,10 +74,10 @@ class Result[T]:
 
 @dataclass(frozen=True)
 class Source:
-    """Where a document states a value: `document[start:end]`."""
+    """Where a document states a value: `document[start:end]`. A scan has only a page."""
 
-    start: int
-    end: int
+    start: int | None = None
+    end: int | None = None
     page: int | None = None  # from 1, if the document has pages
 
 
@@ -86,7 +86,7 @@ class Extraction[T](Result[T]):
     sources: dict[str, Source] = field(default_factory=dict)  # by JSON Pointer
     unsupported: list[str] = field(default_factory=list)  # required, but not in the document
     document: str = ""  # the text that was given, or read from the file
-    unread_pages: list[int] = field(default_factory=list)  # scans, which have no text
+    unread_pages: list[int] = field(default_factory=list)  # scans, if the model takes no images
 
 
 @dataclass(frozen=True)

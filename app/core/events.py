@@ -31,8 +31,8 @@ class ArgumentsDelta:
 
 
 class Source(msgspec.Struct, omit_defaults=True):
-    start: int  # in characters of the document's text
-    end: int
+    start: int | None = None  # in characters of the document's text; a scan has only a page
+    end: int | None = None
     page: int | None = None  # on which it starts, counted from 1
 
 

@@ -28,7 +28,7 @@ def main() -> None:
 def _outcome(job: Job) -> Document | str:
     signal.setitimer(signal.ITIMER_PROF, job.seconds)  # unhandled, so it ends native code too
     try:
-        return parse(job.content, job.media_type, job.encoding)
+        return parse(job.content, job.media_type, job.encoding, job.with_scans)
     except DocumentError as error:
         return str(error)
     except MemoryError:

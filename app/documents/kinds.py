@@ -5,6 +5,7 @@ import zipfile
 from typing import IO
 
 PDF = "a PDF"
+IMAGE = "an image"
 WORD = "a Word document"
 EXCEL = "an Excel workbook"
 PARQUET = "a Parquet file"
@@ -28,7 +29,8 @@ _SIGNATURES = {
     rb"7z\xbc\xaf": "a 7z archive",
     rb"Rar!\x1a\x07": "a RAR archive",
     rb".{257}ustar *\0": "a tar archive",
-    rb"\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*": "an image",
+    rb"\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*|RIFF.{4}WEBPVP8|GIF8[79]a.{0,16}\0": IMAGE,
+    rb"\0.{3}ftyp(hei[cx]|mif1|avif)": "an HEIC or AVIF image",
     # OpenDocument is a ZIP archive that begins with its media type, uncompressed.
     rb"PK\x03\x04.{26}mimetype.*opendocument\.spreadsheet": OPEN_WORKBOOK,
     rb"PK\x03\x04.{26}mimetype.*opendocument\.": "an OpenDocument file",

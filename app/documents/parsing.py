@@ -8,41 +8,41 @@ from email.message import Message
 
 from castwell.app.documents import document as limits
 from castwell.app.documents import kinds
-from castwell.app.documents.document import PAGE_END, Document, DocumentError
+from castwell.app.documents.document import Document, DocumentError
+from castwell.app.documents.pictures import read_image
 
 _HTML_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html)\b", re.IGNORECASE)
-_ONLY_SCANS = "is a scan, with no text to read; run it through OCR first"
+_READABLE = "whole PDF, DOCX, HTML and text files, and JPEG, PNG, WebP, GIF and TIFF images"
 _MAX_UNZIPPED_BYTES = 1 << 30
 # What docx2python writes for a picture, and around a link's words.
 _WORD_MARKUP = re.compile(r'----(?:media/|Image alt text-).*?(?:----|<)|<a href="[^"]*">|</a>')
 
 
-def parse(content: bytes, media_type: str, encoding: str) -> Document:
-    document = _parse(content, media_type, encoding)
+def parse(content: bytes, media_type: str, encoding: str, with_scans: bool = False) -> Document:
+    document = _parse(content, media_type, encoding, with_scans)
     if len(document.text) > limits.MAX_CHARACTERS:
         raise DocumentError(f"has over {limits.MAX_CHARACTERS:,} characters")
-    page_count = document.text.count(PAGE_END)
-    if document.unread_pages and len(document.unread_pages) == page_count:
-        raise DocumentError(_ONLY_SCANS)
-    if document.text.strip():
-        text = unicodedata.normalize("NFC", document.text).replace("\r\n", "\n")
-        return Document(text, document.unread_pages)
-    raise DocumentError(_ONLY_SCANS if document.unread_pages else "has no text")
+    if not (document.text.strip() or document.unread_pages or document.scans):
+        raise DocumentError("has no text")
+    text = unicodedata.normalize("NFC", document.text).replace("\r\n", "\n")
+    return Document(text, document.unread_pages, document.scans)
 
 
-def _parse(content: bytes, media_type: str, encoding: str) -> Document:
+def _parse(content: bytes, media_type: str, encoding: str, with_scans: bool) -> Document:
     header = Message()
     header["Content-Type"] = media_type
     kind = kinds.binary_kind(io.BytesIO(content))
     if kind == kinds.PDF or (kind is None and header.get_content_subtype() == "pdf"):
         from castwell.app.documents.pdf import read_pdf
 
-        return read_pdf(content)
+        return read_pdf(content, with_scans)
+    if kind == kinds.IMAGE:
+        return read_image(content, with_scans)
     if kind == kinds.WORD:
         return Document(_read_word(content))
     if kind or "wordprocessingml" in media_type:
         kind = kind or "not a Word document"
-        raise DocumentError(f"is {kind}; Castwell reads whole PDF, DOCX, HTML and text files")
+        raise DocumentError(f"is {kind}; Castwell reads {_READABLE}")
     encoding = header.get_content_charset(encoding)
     if "html" in header.get_content_subtype() or _HTML_START.match(content):
         return Document(_read_html(content, encoding))

@@ -1,4 +1,4 @@
-"""Reads a PDF's text, page by page."""
+"""Reads a PDF page by page: its text, and the pages that are scans."""
 
 import re
 import unicodedata
@@ -11,6 +11,7 @@ from pypdfium2 import raw
 
 from castwell.app.documents import document as limits
 from castwell.app.documents.document import PAGE_END, Document, DocumentError
+from castwell.app.documents.pictures import PAGE_PIXELS, page_file, refuse_too_many
 from castwell.app.documents.reading_order import Box, in_reading_order
 
 _LINE_END_HYPHEN = "\x02"  # PDFium's mark for one, which it follows with no line break
@@ -24,7 +25,7 @@ _OUTLINED_LETTERS = 200  # so many drawings on a page without text may be text
 _MAX_TURNED_SHARE = 0.2
 
 
-def read_pdf(content: bytes) -> Document:
+def read_pdf(content: bytes, with_scans: bool) -> Document:
     pages = []
     unread = []
     characters = 0
@@ -41,7 +42,15 @@ def read_pdf(content: bytes) -> Document:
             characters += len(text)
             if characters > limits.MAX_CHARACTERS:
                 break
-    return Document("".join(pages), unread)
+        if not with_scans:
+            return Document("".join(pages), unread)
+        refuse_too_many(len(unread))
+        return Document("".join(pages), scans={page: _image_of(pdf, page) for page in unread})
+
+
+def _image_of(pdf: Any, number: int) -> bytes:
+    with closing(pdf[number - 1]) as page:
+        return page_file(page.render(scale=PAGE_PIXELS / max(page.get_size())).to_pil())
 
 
 def _open(content: bytes) -> Any:

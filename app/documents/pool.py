@@ -52,14 +52,17 @@ class DocumentPool:
         self._slots = asyncio.Semaphore(min(os.process_cpu_count() or 1, _MAX_PROCESSES))
         self._idle: list[_Child] = []
 
-    async def read(self, file: bytes | Path, media_type: str, encoding: str = "UTF-8") -> Document:
+    async def read(
+        self, file: bytes | Path, media_type: str, encoding: str = "UTF-8", with_scans: bool = False
+    ) -> Document:
         """The content decides the format. `media_type` only tells HTML from text."""
         async with self._slots:
             try:
                 content = file.read_bytes() if isinstance(file, Path) else file
             except OSError as error:
                 raise DocumentError(f"cannot be read: {error.strerror}") from None
-            reply = await self._parse(Job(content, media_type, encoding, self._seconds))
+            job = Job(content, media_type, encoding, with_scans, self._seconds)
+            reply = await self._parse(job)
         if isinstance(reply, str):
             raise DocumentError(reply)
         return reply

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from castwell.app.api.schema_files import find_fault
 from castwell.app.client.connection import Connection
 from castwell.app.client.errors import RequestError, ServerError
+from castwell.app.client.query import document_field
 from castwell.app.client.transport import Operation
 from castwell.app.documents.document import Document, DocumentError
 from castwell.app.documents.pool import DocumentPool
@@ -26,6 +27,7 @@ CONCURRENCY = 48
 
 # More than fills a batch. Further documents would only wait in the server, against its deadline.
 _CHARACTERS_UNDERWAY = 100_000
+_CHARACTERS_PER_SCAN = 12_000  # which take about as long
 
 
 class _Reply(msgspec.Struct):
@@ -37,6 +39,7 @@ class _Reply(msgspec.Struct):
     unsupported: list[str] = []
     confidence: dict[str, float] | None = None
     sources: dict[str, Any] | None = None
+    unread_pages: list[int] = []
 
 
 class Task(ABC):
@@ -66,9 +69,16 @@ class Task(ABC):
         return Result(row.cells, None, status, note, **dict.fromkeys(self.shape.extras))
 
     async def _ask(
-        self, row: Row, connection: Connection, operation: Operation, fields: dict[str, Any]
+        self,
+        row: Row,
+        connection: Connection,
+        operation: Operation,
+        fields: dict[str, Any],
+        file: Path | None = None,
     ) -> Result:
         try:
+            if file:
+                fields = fields | document_field(file)
             reply = await connection.call(operation, self._fields | fields, _Reply)
         except (RequestError, ServerError) as error:
             return self._without_record(row, "failed", str(error))
@@ -84,7 +94,13 @@ class Task(ABC):
             _mark(result, "unsupported", f"not stated: {' '.join(reply.unsupported)}")
         if reply.ambiguous:
             _mark(result, "ok", f"ambiguous: {' '.join(reply.ambiguous)}")
+        _mark_unread(result, reply.unread_pages)
         return result
+
+
+def _mark_unread(result: Result, pages: list[int]) -> None:
+    if pages:
+        _mark(result, "partial", f"scanned pages were not read: {', '.join(map(str, pages))}")
 
 
 def _mark(result: Result, status: str, note: str) -> None:
@@ -159,17 +175,23 @@ class ExtractTask(Task):
                 document = await self._read(row.file) if row.file else Document(row.prompt)
             except DocumentError as error:
                 return self._without_record(row, "failed", f"the file {error}")
-            fields = {"text": document.text}
-            if self._examples:
-                fields |= self._examples.for_text(document.text)
-            async with self._room.taken(len(document.text)):
-                result = await self._ask(row, connection, "extract", fields)
+            size = len(document.text) + _CHARACTERS_PER_SCAN * len(document.unread_pages)
+            async with self._room.taken(size):
+                result = await self._extract(row, connection, document)
         self._mark_if_unsure(result)
-        if row.file:
+        if row.file and document.has_text:
             result.document = document.text
-        if document.unread_pages:
-            pages = ", ".join(map(str, document.unread_pages))
-            _mark(result, "partial", f"scanned pages were not read: {pages}")
+        return result
+
+    async def _extract(self, row: Row, connection: Connection, document: Document) -> Result:
+        """A file with scans goes whole. If that fails, as for its size, its text may still do."""
+        examples = self._examples.for_text(document.text) if self._examples else {}
+        if row.file and document.unread_pages:
+            result = await self._ask(row, connection, "extract", examples, row.file)
+            if result.status != "failed" or not document.has_text:
+                return result
+        result = await self._ask(row, connection, "extract", {"text": document.text, **examples})
+        _mark_unread(result, document.unread_pages)
         return result
 
     def _mark_if_unsure(self, result: Result) -> None:

@@ -79,15 +79,16 @@ class Extractor:
         if self._plan.asking is not self._constraint or self._has_only_labels:
             engine = (await writer.check_constraint(self._constraint)).engine
         document = await self._read_document()
-        reader = PartReader(writer, self._plan, document.text, self._model.max_model_len)
+        reader = PartReader(writer, self._plan, document, self._model.max_model_len)
         shown = await reader.show(examples) if examples else []
-        parts = await reader.split()
+        parts = await reader.split() if document.has_text else []
 
         record = Value({}, Evidence("", "inferred", 1))
-        if not self._has_only_labels:
+        if not (self._has_only_labels and parts):
             record = await reader.compute(partial(merge, await reader.read(parts)))
         scorer = Scorer(writer.group, self._model.priors, "schema")
-        for label in filter(partial(_needs_scoring, record), self._labels):
+        scored = self._labels if parts else []
+        for label in filter(partial(_needs_scoring, record), scored):
             prompt = reader.prompt_for(parts[0])
             prefill = await writer.skipped_reasoning(prompt)
             votes = votes_for(label, shown, document.text, record) if shown else None
@@ -119,10 +120,17 @@ class Extractor:
         given = self._method.document
         if isinstance(given, str):
             return Document(given)
+        model = self._model
         try:
-            return await self._model.documents.read(given, self._method.media_type)
+            document = await model.documents.read(
+                given, self._method.media_type, with_scans=model.takes_images
+            )
         except DocumentError as error:
             raise ServiceError("unreadable_document", f"the file {error}", "file") from None
+        if not (document.has_text or document.scans):
+            message = f"the file is a scan or a photo, with no text, and {model.why_no_images}"
+            raise ServiceError("unreadable_document", message, "file")
+        return document
 
     def _answer_with(self, record: Value, document: Document, done: Done) -> Answer:
         if self._calibration:
@@ -172,3 +180,5 @@ def _sources(values: dict[str, Value], text: str) -> Iterator[tuple[str, Source]
             start, end = value.source
             page = bisect_left(page_ends, start) + 1 if page_ends else None
             yield pointer, Source(start, end, page)
+        elif value.page:
+            yield pointer, Source(page=value.page)

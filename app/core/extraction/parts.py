@@ -2,20 +2,25 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from itertools import chain
+from operator import call, itemgetter
 
 from msgspec.structs import replace
 
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.events import final_answer
 from castwell.app.core.extraction.plan import Plan
+from castwell.app.core.extraction.scans import scan_record, with_scan
 from castwell.app.core.extraction.sources import SourcePicker
 from castwell.app.core.extraction.values import Value
 from castwell.app.core.learning.examples import Example, Examples
 from castwell.app.core.learning.lessons import Lesson
+from castwell.app.core.requests import Request
 from castwell.app.core.scoring import several_at_once
 from castwell.app.core.writer import AnswerWriter
+from castwell.app.documents.document import PAGE_END, Document
 from castwell.grammars.engines import EngineName
 from castwell.grammars.grounding.stretches import Place
 from castwell.models.chat.prompt import ChatPrompt
@@ -27,7 +32,7 @@ _CLOSING_TOKENS = 32  # an answer that ends so near the context's end was closed
 
 
 class PartReader:
-    def __init__(self, writer: AnswerWriter, plan: Plan, text: str, context: int) -> None:
+    def __init__(self, writer: AnswerWriter, plan: Plan, document: Document, context: int) -> None:
         """`context` is the model's, in tokens."""
         if not isinstance(writer.prompt, ChatPrompt):
             raise TypeError("an extraction needs a chat")
@@ -44,8 +49,9 @@ class PartReader:
             report=Report(),
             budget=closing,
         )
-        self._text = text
-        self._shown = text
+        self._text = document.text
+        self._shown = document.text
+        self._scans = document.scans
         self._context = context
         self._thoughts: list[str] = []
         self.written: list[Done] = []
@@ -88,14 +94,24 @@ class PartReader:
         return (await self._writer.group.ask(split, Parts)).places
 
     async def read(self, parts: list[Place]) -> list[Value]:
-        """Return their records, in order. A part may give several."""
-        records = await several_at_once(self._read_part, parts, self._writer.group.places)
+        """Return their records and the scans', in order. A part may give several."""
+        reads: list[tuple[int, Callable[[], Awaitable[list[Value]]]]] = []
+        for page in self._scans:
+            reads.append((page, partial(self._read_scan, page)))
+        page = 1
+        counted = 0
+        for start, end in parts:
+            page += self._text.count(PAGE_END, counted, start)
+            counted = start
+            reads.append((page, partial(self._read_part, (start, end))))
+        in_order = [read for _, read in sorted(reads, key=itemgetter(0))]
+        records = await several_at_once(call, in_order, self._writer.group.places)
         return list(chain.from_iterable(records))
 
     async def _read_part(self, part: Place) -> list[Value]:
         """A long list can outgrow the room that was left for it. Then the part is halved."""
         start, end = part
-        done = await self._write(part)
+        done = await self._write(self._request, self.prompt_for(part))
         used = done.usage.prompt_tokens + done.usage.completion_tokens
         is_cut = done.finish_reason == "length"
         fills_context = is_cut and used > self._context - _CLOSING_TOKENS
@@ -103,19 +119,25 @@ class PartReader:
             third = (end - start) // 3
             middle = cut_before(self._text, start + third, end - third)
             return await self._read_part((start, middle)) + await self._read_part((middle, end))
-        if is_cut and self._budget.on_length == "error":
+        self._keep(done)
+        return [await self.compute(lambda: self._record_of(done, start))]
+
+    async def _read_scan(self, page: int) -> list[Value]:
+        request = dataclasses.replace(self._request, grounding=None, report=Report(confidence=True))
+        done = await self._write(request, with_scan(self._prompt, self._scans[page]))
+        self._keep(done)
+        return [scan_record(done, self._plan.schema, page)]
+
+    def _keep(self, done: Done) -> None:
+        if done.finish_reason == "length" and self._budget.on_length == "error":
             cause = "the budget ended, or the model looped, before the record was complete"
             advice = 'allow more `max_tokens`, or set `on_length` to "close"'
             raise ServiceError("max_tokens_reached", f"{cause}; {advice}", "max_tokens", done.text)
         self.written.append(done)
-        return [await self.compute(lambda: self._record_of(done, start))]
 
-    async def _write(self, part: Place) -> Done:
+    async def _write(self, request: Request, prompt: ChatPrompt) -> Done:
         group = self._writer.group
-        prompt = self.prompt_for(part)
-        writer = AnswerWriter(
-            group, self._request, prompt, self._writer.sample, self._writer.chat_format
-        )
+        writer = AnswerWriter(group, request, prompt, self._writer.sample, self._writer.chat_format)
         answer = await final_answer(writer.answer())
         group.renew_deadline()
         self.count(answer.done.usage)

@@ -22,6 +22,7 @@ class Value:
     is_closed: bool = False  # cut short or filled in
     is_ambiguous: bool = False
     source: tuple[int, int] | None = None
+    page: int | None = None  # of the scan from which it was read
     affinity: float = 0  # of the words around its source to those that describe its field
 
     @classmethod

@@ -1,12 +1,15 @@
+import io
 import random
 
 import pytest
+from PIL import Image
 
 from castwell.app.documents import document as limits
 from castwell.app.documents.document import DocumentError
 from castwell.app.documents.parsing import parse
 from castwell.app.documents.pool import DocumentPool
 from tests.app.documents.files import SCAN, pdf, word
+from tests.models.vision.tiny import file_of, noise
 
 
 def read(content, media_type=""):
@@ -38,6 +41,32 @@ def test_a_scanned_page_is_reported_and_a_blank_one_is_not():
     assert document.unread_pages == [2]
 
 
+def test_scanned_pages_become_images_when_they_are_asked_for():
+    content = pdf("One", SCAN, [], SCAN)
+    document = parse(content, "", "UTF-8", with_scans=True)
+    assert (list(document.scans), document.unread_pages) == ([2, 4], [])
+    page = Image.open(io.BytesIO(document.scans[4]))
+    assert (page.height, page.getpixel((700, 700))) == (2048, (200, 200, 200))
+    assert document.has_text
+    assert not read(pdf(SCAN, SCAN)).has_text
+    with pytest.raises(DocumentError, match="over 100 scanned pages"):
+        parse(pdf(*[SCAN] * 101), "", "UTF-8", with_scans=True)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "GIF", "TIFF"])
+def test_an_image_file_is_a_scan(kind):
+    content = file_of(noise(0), kind)
+    assert (read(content).unread_pages, read(content).has_text) == ([1], False)
+    scans = parse(content, "", "UTF-8", with_scans=True).scans
+    assert [Image.open(io.BytesIO(scan)).size for scan in scans.values()] == [(48, 32)]
+
+
+def test_a_tiff_has_a_page_for_each_frame():
+    content = file_of(noise(0), "TIFF", save_all=True, append_images=[noise(1, 20, 30)])
+    scans = parse(content, "", "UTF-8", with_scans=True).scans
+    assert Image.open(io.BytesIO(scans[2])).size == (20, 30)
+
+
 def test_a_word_document_gives_its_header_paragraphs_and_rows():
     content = word("Dear Zoë <a> & co,", header="Acme Ltd", table=[["Tea", "2.50"], ["Jam", "3"]])
     assert lines_of(content) == ["Acme Ltd", "Dear Zoë <a> & co,", "Tea\t2.50", "Jam\t3"]
@@ -60,10 +89,10 @@ def test_text_is_the_same_however_it_was_saved():
         (lambda: pdf("Ada", password="x"), "", "is encrypted"),
         (lambda: pdf("Ada")[:300], "", "is damaged"),
         (lambda: b"", "application/pdf", "is damaged"),
-        (lambda: pdf(SCAN, SCAN), "", "is a scan"),
         (word, "", "has no text"),
         (lambda: word("Ada")[:500], "", "a ZIP archive"),
-        (lambda: b"\x89PNG\r\n", "", "is an image"),
+        (lambda: b"\x89PNG\r\n", "", "is damaged"),
+        (lambda: b"\0\0\0\x18ftypheic", "", "is an HEIC or AVIF image"),
         (lambda: b"Zo\xeb", "", "is not text in UTF-8"),
         (lambda: b"a" * (limits.MAX_CHARACTERS + 1), "", "has over"),
     ],

@@ -63,7 +63,9 @@ export class Answer {
     for (const [pointer, {page}] of Object.entries(sources)) {
       if (page) this.#annotate(pointer, "page", `page ${page}`);
     }
-    showSources(document ?? this.#sentText, sources, this.#rows);
+    const text = document ?? this.#sentText;
+    const quoted = Object.entries(sources).filter(([, source]) => "start" in source);
+    if (text.trim()) showSources(text, Object.fromEntries(quoted), this.#rows);
   }
 
   #annotate(pointer, className, text) {

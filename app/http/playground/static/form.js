@@ -4,7 +4,8 @@ import {$, make} from "./dom.js";
 import {currentPreset, draft, load, presets, save} from "./drafts.js";
 import {KINDS} from "./kinds.js";
 
-const DROP_HINT = "Or drop a PDF, DOCX, HTML or text file here.";
+const DROP_HINT = "Or drop a PDF, DOCX, HTML or text file, or a photo, here.";
+const SHOWN_BY_BROWSERS = /^data:image\/(jpeg|png|webp|gif);/;
 
 export function setUpForm(onError) {
   $("kind").onchange = () => change({kind: $("kind").value});
@@ -71,6 +72,8 @@ function show() {
   $("file-row").hidden = !extracts;
   $("file-name").textContent = draft.file?.name ?? DROP_HINT;
   $("remove-file").hidden = !draft.file;
+  $("photo").hidden = !(extracts && SHOWN_BY_BROWSERS.test(draft.file?.url));
+  if (!$("photo").hidden) $("photo").src = draft.file.url;
 
   $("constraint-row").hidden = slot === "bundled";
   $("bundled-row").hidden = slot !== "bundled";

@@ -153,7 +153,7 @@ class Renderer:
     def _apply_template(self, messages: list[Message], options: dict[str, Any]) -> str:
         try:
             text: str = self._tokenizer.apply_chat_template(
-                self._broken_up(messages, self._special_names),
+                self.chat_format.with_calls_shown(self._broken_up(messages, self._special_names)),
                 chat_template=self._fallback_template,
                 tokenize=False,
                 add_generation_prompt=True,

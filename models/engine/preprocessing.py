@@ -16,7 +16,7 @@ from castwell.grammars.decoding.closing import Plan
 from castwell.grammars.decoding.compiled import Compiled
 from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.vocabulary import Vocabulary
-from castwell.models.chat.prompt import Prompt
+from castwell.models.chat.prompt import Prompt, TextPrompt
 from castwell.models.chat.renderer import Renderer
 from castwell.models.chat.splitting import Splitter
 from castwell.models.engine.first_cursor import first_cursor
@@ -213,6 +213,7 @@ class Preprocessor:
                     plan,
                     cursor,
                     is_nested,
+                    continues_text=isinstance(request.prompt, TextPrompt),
                 )
             except BudgetTooSmallError as error:
                 raise BudgetTooSmallError(f"{error}, and {limit}") from None

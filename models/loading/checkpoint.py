@@ -16,19 +16,11 @@ from castwell.models.chat.renderer import Renderer
 from castwell.models.errors import StartError
 from castwell.models.loading import hardware
 from castwell.models.loading.adapters import merge, read_adapter
+from castwell.models.loading.support import refuse_unless_supported
 from castwell.models.loading.vision import read_processor
 from castwell.models.protocol import WorkerSettings
 from castwell.models.vision.families import family_of
 from castwell.models.vision.processor import ImageProcessor
-
-_LAYER_TYPES = {
-    "full_attention",
-    "sliding_attention",
-    "chunked_attention",
-    "linear_attention",
-    "conv",
-    "mamba",
-}
 
 
 class Pretrained(NamedTuple):
@@ -48,7 +40,7 @@ def read_checkpoint(
     is_trusted = settings.trust_remote_code
     try:
         config = AutoConfig.from_pretrained(settings.model, trust_remote_code=is_trusted)
-        _refuse_unless_attention_only(config)
+        refuse_unless_supported(config, is_trusted)
         quantization = getattr(config, "quantization_config", None)
         if quantization:
             subject += f", which is quantised with {quantization.get('quant_method')}"
@@ -99,17 +91,6 @@ def _cause(error: Exception) -> str:
         return "it has code of its own, which runs only with --trust-remote-code"
     first_line, _, _ = str(error).strip().partition("\n")
     return first_line
-
-
-def _refuse_unless_attention_only(config: Any) -> None:
-    """A recurrent or convolutional layer would carry one request's tokens into the next one's."""
-    name = (config.architectures or [config.model_type])[0]
-    if config.is_encoder_decoder:
-        raise StartError(f"{name} is not a decoder-only model")
-    layer_types = getattr(config.get_text_config(), "layer_types", None) or ()
-    others = sorted(set(layer_types) - _LAYER_TYPES)
-    if others:
-        raise StartError(f"{name} has {' and '.join(others)} layers, which are not supported")
 
 
 def _refuse_unless_it_fits(

@@ -63,7 +63,7 @@ def batch(source: Path, prompt: str, system: str | None, confidence: bool, **opt
 def extract(source: Path, **options: Any) -> None:
     """Turn each document into a record with its sources. Run it again to do what is left.
 
-    INPUT is a folder of PDF, DOCX, HTML and text files, one such file, or a table.
+    INPUT is a folder of PDF, DOCX, HTML, text and image files, one such file, or a table.
     The exit status is 3 if some records are not `ok`.
     """
     task = shared.extract_task(*_checked_schema(options), options, skips_same_text=False)

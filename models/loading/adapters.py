@@ -17,6 +17,25 @@ _TENSOR_NAME = re.compile(
     r"base_model\.model\.(?P<module>.+)\."
     r"(?:lora_(?:embedding_)?(?P<factor>[AB])(?:\.weight)?|base_layer\.(?P<own>weight|bias))"
 )
+# Where adapters have the decoder: for the text model alone, and before transformers 5.
+_OTHER_DECODER_NAMES = re.compile(r"^(language_model\.)?model(?=\.(layers|embed_tokens))")
+
+
+def _language_modules(model: Any) -> set[torch.nn.Module]:
+    """Return all but those of the encoders of a multimodal model."""
+    if model.config.get_text_config() is model.config:
+        return set(model.modules())
+    return {model, model.base_model, model.get_output_embeddings(), *model.get_decoder().modules()}
+
+
+def read_served_adapter(folder: str, model: Any) -> Adapter:
+    """An image is encoded once for all adapters, so none may change the encoder."""
+    adapter = read_adapter(folder, model)
+    own = _language_modules(model)
+    if any(lora.b.any() for module, lora in adapter.items() if module not in own):
+        cause = "it changes the vision or audio encoder; merge it into the model"
+        raise StartError(f"cannot serve the adapter {folder}: {cause}")
+    return {module: lora for module, lora in adapter.items() if module in own}
 
 
 def read_adapter(folder: str, model: Any) -> Adapter:
@@ -34,18 +53,23 @@ def read_adapter(folder: str, model: Any) -> Adapter:
 def _factors(tensors: dict[str, torch.Tensor], model: Any) -> dict[str, dict[str, torch.Tensor]]:
     """Return A and B, by the name of their module."""
     modules = dict(model.named_modules())
+    decoder = model.get_decoder()
+    decoder_name = next(name for name, module in modules.items() if module is decoder)
     factors: dict[str, dict[str, torch.Tensor]] = {}
     for name, tensor in tensors.items():
         match = _TENSOR_NAME.fullmatch(name)
         if match is None:
             raise ValueError(f"it is not a plain LoRA, as it has {name}")
-        if match["module"] not in modules:
+        module = match["module"]
+        if module not in modules:
+            module = _OTHER_DECODER_NAMES.sub(decoder_name, module)
+        if module not in modules:
             raise ValueError(f"it is for another model, as this one has no {match['module']}")
         if match["factor"]:
-            factors.setdefault(match["module"], {})[match["factor"]] = tensor.float()
+            factors.setdefault(module, {})[match["factor"]] = tensor.float()
             continue
         # peft saves embeddings whole, in case tokens were added.
-        own = getattr(modules[match["module"]], match["own"])
+        own = getattr(modules[module], match["own"])
         if not torch.equal(own.cpu().bfloat16(), tensor.bfloat16()):
             raise ValueError(f"it is for another model, as its {match['module']} differs")
     if not factors:

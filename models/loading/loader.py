@@ -13,7 +13,7 @@ from castwell.models.chat.renderer import Renderer
 from castwell.models.errors import StartError
 from castwell.models.jit import CACHE_FAULT
 from castwell.models.loading import hardware
-from castwell.models.loading.adapters import read_adapter
+from castwell.models.loading.adapters import read_served_adapter
 from castwell.models.loading.cache_size import CacheNeeds
 from castwell.models.loading.checkpoint import read_checkpoint
 from castwell.models.loading.profile_run import Profile, max_outputs, profile_run
@@ -63,7 +63,7 @@ def load(settings: WorkerSettings) -> LoadedModel:
     pretrained = read_checkpoint(settings, device, dtype)
     model, tokenizer, image_processor = pretrained
     context = context_length(model.config, settings.max_model_len)
-    adapters = [read_adapter(folder, model) for folder in settings.lora.values()]
+    adapters = [read_served_adapter(folder, model) for folder in settings.lora.values()]
 
     runner, fallback_reason = _prepare_runner(model, tokenizer, context, threads, adapters)
     image_encoder, encoding_bytes = load_encoder(model, image_processor)

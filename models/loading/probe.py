@@ -22,7 +22,7 @@ _NUDGE = 2**-7  # a unit in bfloat16's last place
 
 _TOKENS_ON_A_CPU = 3 * PAGE_TOKENS
 _TOKENS_ON_A_CARD = 10 * PAGE_TOKENS  # more than a CUDA graph takes
-_MAX_TOKENS_ON_A_CARD = 4400  # to pass a window's edge
+_MAX_TOKENS_ON_A_CARD = 18 * PAGE_TOKENS  # to pass the edge of a window of 1,024
 _PAST_THE_EDGE = 2 * PAGE_TOKENS
 _SHORT_PROMPT = 20
 _OUTPUTS = 8  # of a chunk

@@ -38,11 +38,11 @@ def choose_runner(
 
 
 def _slowness(runner: LoadableRunner) -> str | None:
-    cause = getattr(runner, "why_no_graphs", None)  # only CUDA's has graphs
-    if not cause:
+    if runner.name != "eager":
         return None
-    _log.warning("Decoding is slower without CUDA graphs. This model gets none, as %s", cause)
-    return f"the model gets no CUDA graphs, as {cause}"
+    reason = "the model's stock modules read a result on the host, so they get no CUDA graphs"
+    _log.warning("Decoding is slower, because %s", reason)
+    return reason
 
 
 def _tuned_runner(

@@ -52,9 +52,9 @@ class Recurrence(NamedTuple):
     kind: Kind
     state_shape: tuple[int, ...]
     scan: Scan
-    # A convolution's, for a runner with a kernel of its own
-    module: Any = None
-    activation: str | None = None
+    # For a runner with kernels of its own
+    module: Any = None  # the convolution, or the Mamba-2 mixer
+    activation: str | None = None  # after a convolution
 
     def empty_state(self, inputs: list[torch.Tensor]) -> torch.Tensor:
         """A convolution's state is its last inputs. The others are sums, which need float32."""
@@ -123,8 +123,8 @@ class StandIns:
             torch.unflatten(b[0], 1, (module.n_groups, -1)),
             torch.unflatten(c[0], 1, (module.n_groups, -1)),
         ]
-        results = self._recur(Recurrence(module.layer_idx, Kind.MAMBA2, shape, scan), inputs)
-        return results.flatten(1)[None]
+        recurrence = Recurrence(module.layer_idx, Kind.MAMBA2, shape, scan, module)
+        return self._recur(recurrence, inputs).flatten(1)[None]
 
 
 _STAND_INS: dict[str, Callable[..., Any]] = {

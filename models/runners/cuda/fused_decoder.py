@@ -87,8 +87,6 @@ def _mixer(
 
 
 class FusedDecoder:
-    loops_on_host = False
-
     @torch.no_grad()
     def __init__(self, decoder: Decoder, context: int, adapters: list[Adapter]) -> None:
         self._decoder = decoder

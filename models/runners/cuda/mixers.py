@@ -10,7 +10,7 @@ from castwell.models.runners.cuda.batch import Batch
 from castwell.models.runners.cuda.gating import gated
 from castwell.models.runners.cuda.layer_kernels import rms_norm_and_gate, rope_and_cache
 from castwell.models.runners.cuda.linear import CudaLinear
-from castwell.models.runners.cuda.recurrence import Convolution, DeltaRule, DeltaSizes
+from castwell.models.runners.cuda.recurrence import Convolution, Scan, ScanSizes
 from castwell.models.runners.cuda.state_kernels import delta_gates
 from castwell.models.runners.decoder import DeltaNet, Gate, SelfAttention, ShortConvolution
 from castwell.models.runners.stock import Attention
@@ -104,10 +104,10 @@ class DeltaNetMixer:
         self._convolution = Convolution(
             site.cache, site.layer, described.taps, site.like.dtype, has_silu=True
         )
-        sizes = DeltaSizes(
+        sizes = ScanSizes(
             described.key_heads, described.value_heads, described.key_size, described.value_size
         )
-        self._rule = DeltaRule(site.cache, site.layer, sizes, site.like)
+        self._scan = Scan(site.cache, site.layer, sizes, site.like, is_delta_rule=True)
 
     def __call__(self, projected: torch.Tensor, batch: Batch, _: object) -> torch.Tensor:
         described = self._described
@@ -126,7 +126,7 @@ class DeltaNetMixer:
             PADDED_HEADS=triton.next_power_of_2(heads),
             num_warps=1,
         )
-        out = self._rule(vectors, gates, batch)
+        out = self._scan(vectors, gates, batch)
         rms_norm_and_gate[rows, heads](
             out,
             projected[:, channels:],

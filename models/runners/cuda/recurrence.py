@@ -1,4 +1,4 @@
-"""Convolutions and the gated delta rule, over the slots of the cache."""
+"""Convolutions, the gated delta rule and Mamba-2, over the slots of the cache."""
 
 from collections.abc import Hashable
 from importlib.util import find_spec
@@ -9,7 +9,7 @@ import torch
 import triton
 
 from castwell.models.runners.cuda.batch import Batch, StateChunk
-from castwell.models.runners.cuda.state_kernels import convolve, delta_rule, remember
+from castwell.models.runners.cuda.state_kernels import convolve, remember, scan
 from castwell.models.runners.protocol import MAX_OUTPUTS_WITH_STATE
 from castwell.models.runners.tensor_cache import TensorCache
 from castwell.models.runners.tensors import upload
@@ -92,7 +92,7 @@ class Convolution:
         return out
 
 
-class DeltaSizes(NamedTuple):
+class ScanSizes(NamedTuple):
     key_heads: int
     heads: int
     key_size: int
@@ -105,20 +105,28 @@ class DeltaSizes(NamedTuple):
         return [keys, keys, self.heads * self.value_size]
 
 
-class DeltaRule:
-    """As `DeltaNet` describes it.
+class Scan:
+    """The delta rule, as `DeltaNet` describes it, or Mamba-2's simpler one.
+
+    That neither scales queries and keys, nor subtracts what the state already holds at the key.
 
     flash-linear-attention's kernels take neither slots nor a replay, and they tune themselves by
     timing, which no graph can capture. So they get only the long chunks of an eager pass.
     """
 
     def __init__(
-        self, cache: TensorCache, layer: int, sizes: DeltaSizes, like: torch.Tensor
+        self,
+        cache: TensorCache,
+        layer: int,
+        sizes: ScanSizes,
+        like: torch.Tensor,
+        is_delta_rule: bool,
     ) -> None:
         """`like` has the device and the dtype of the queries."""
         self._cache = cache
         self._sizes = sizes
-        self._name = layer, "delta rule"
+        self._is_delta_rule = is_delta_rule
+        self._name = layer, "matrices"
         shape = sizes.heads, sizes.key_size, sizes.value_size
         cache.add_state(self._name, like.new_empty(shape, dtype=torch.float32))
         vectors = like.new_empty((MAX_OUTPUTS_WITH_STATE, sum(sizes.columns)))
@@ -136,13 +144,14 @@ class DeltaRule:
         out = vectors.new_empty((len(vectors), sizes.heads, sizes.value_size))
         chunks = batch.chunks
         # In float32, those kernels would round their products to TF32.
-        if batch.eager and _HAS_FLA and vectors.dtype != torch.float32:
+        suits_fla = self._is_delta_rule and vectors.dtype != torch.float32
+        if batch.eager and _HAS_FLA and suits_fla:
             rests = [
                 self._absorb_if_long(chunk, vectors, gates, out)
                 for chunk in batch.eager.state_chunks()
             ]
             chunks = upload(np.array(rests, np.int32), vectors.device)
-        delta_rule[len(chunks), sizes.heads, triton.cdiv(sizes.value_size, _STATE_COLUMNS)](
+        scan[len(chunks), sizes.heads, triton.cdiv(sizes.value_size, _STATE_COLUMNS)](
             vectors,
             gates,
             self._vectors.slots,
@@ -151,6 +160,7 @@ class DeltaRule:
             chunks,
             out,
             LENGTH=MAX_OUTPUTS_WITH_STATE,
+            IS_DELTA_RULE=self._is_delta_rule,
             KEY_HEADS=sizes.key_heads,
             HEADS=sizes.heads,
             KEY_SIZE=sizes.key_size,

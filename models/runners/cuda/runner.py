@@ -27,7 +27,6 @@ BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 class _Decoder(Protocol):
     cache: TensorCache
     span_rows: int  # the most that all its layers take
-    loops_on_host: bool  # over a pass's chunks, which no graph can replay
 
     def forward(self, batch: Batch) -> torch.Tensor:
         """Return a result for every row. This is what a graph captures."""
@@ -46,8 +45,7 @@ class CudaRunner:
     def __init__(self, model: Any, context: int, adapters: list[Adapter]) -> None:
         self._device = model.device
         self._decoder = _decoder_for(model, context, adapters)
-        self.name = "tuned"
-        self.why_no_graphs: str | None = None  # known after `allocate`
+        self.name = "tuned"  # or "eager", if `allocate` can capture no graph
         self.layout = self._decoder.cache.layout
         self._size = CacheSize(0)
         # Every graph reads its batch from this one buffer, laid out for its own number of rows.
@@ -65,10 +63,7 @@ class CudaRunner:
         self._size = size
         # Rows of padding write to a spare page.
         self._decoder.cache.allocate(CacheSize(size.pages + 1, size.window_pages + 1, size.states))
-        if self._decoder.loops_on_host:
-            self.why_no_graphs = "its recurrent layers run one sequence at a time"
-        else:
-            self._capture_graphs()
+        self._capture_graphs()
         self.name = "tuned" if self._graphs else "eager"
 
     def _capture_graphs(self) -> None:
@@ -83,8 +78,6 @@ class CudaRunner:
                 self._graphs[bucket] = forward
             elif can_capture(forward):
                 self._graphs[bucket] = capture(forward, memory_pool)
-        if not self._graphs:
-            self.why_no_graphs = "its stock modules read a result on the host"
 
     def copy(self, copy: Copy) -> None:
         self._decoder.cache.copy(copy)

@@ -89,8 +89,7 @@ def convolve(
 
 
 @triton.jit
-def _unit_vector(cells: tl.tensor, exists: tl.tensor) -> tl.tensor:
-    vector = tl.load(cells, exists, 0.0).to(tl.float32)
+def _unit_vector(vector: tl.tensor) -> tl.tensor:
     return vector * tl.rsqrt(tl.sum(vector * vector, 0) + _L2_NORM_EPSILON)
 
 
@@ -111,7 +110,7 @@ def delta_gates(
     HEADS: tl.constexpr,
     PADDED_HEADS: tl.constexpr,
 ) -> None:
-    """Turn the strengths and steps at the end of a row into what `delta_rule` takes."""
+    """Turn the strengths and steps at the end of a row into what `scan` takes."""
     row = tl.program_id(0)
     head = tl.arange(0, PADDED_HEADS)
     exists = head < HEADS
@@ -125,7 +124,7 @@ def delta_gates(
 
 
 @triton.jit
-def delta_rule(
+def scan(
     vectors: tl.tensor,
     gates: tl.tensor,
     vector_history: tl.tensor,
@@ -134,6 +133,7 @@ def delta_rule(
     chunks: tl.tensor,
     out: tl.tensor,
     LENGTH: tl.constexpr,
+    IS_DELTA_RULE: tl.constexpr,
     KEY_HEADS: tl.constexpr,
     HEADS: tl.constexpr,
     KEY_SIZE: tl.constexpr,
@@ -180,13 +180,17 @@ def delta_rule(
         if offset < 0:
             vector_row = _in_history(vector_history, state, position + offset, LENGTH, columns)
             gate_row = _in_history(gate_history, state, position + offset, LENGTH, 2 * HEADS)
-        query = _unit_vector(vector_row + query_columns, is_key) * KEY_SIZE**-0.5
-        key = _unit_vector(vector_row + key_columns, is_key)
+        query = tl.load(vector_row + query_columns, is_key, 0.0).to(tl.float32)
+        key = tl.load(vector_row + key_columns, is_key, 0.0).to(tl.float32)
         value = tl.load(vector_row + value_columns, is_value, 0.0).to(tl.float32)
+        strength = tl.load(gate_row + head)
 
         matrix *= tl.exp(tl.load(gate_row + HEADS + head))
-        change = tl.load(gate_row + head) * (value - tl.sum(matrix * key[:, None], 0))
-        matrix += key[:, None] * change[None, :]
+        if IS_DELTA_RULE:
+            query = _unit_vector(query) * KEY_SIZE**-0.5
+            key = _unit_vector(key)
+            value -= tl.sum(matrix * key[:, None], 0)
+        matrix += key[:, None] * (strength * value)[None, :]
         if offset >= 0:
             result = tl.sum(matrix * query[:, None], 0)
             tl.store(out + (row * HEADS + head) * VALUE_SIZE + value_index, result, is_value)

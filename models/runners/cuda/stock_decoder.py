@@ -9,8 +9,9 @@ import torch
 from castwell.models.runners.cuda.attention import max_span_rows, paged_attention
 from castwell.models.runners.cuda.batch import Batch
 from castwell.models.runners.cuda.experts import own_experts
-from castwell.models.runners.cuda.stock_recurrence import StockRecurrence
+from castwell.models.runners.cuda.stock_recurrence import step_for
 from castwell.models.runners.lora import Adapter, StockAdapters
+from castwell.models.runners.recurrence import Recurrence
 from castwell.models.runners.stock import Attention, StockModel
 from castwell.models.runners.stock_images import images_applied
 from castwell.models.runners.tensor_cache import TensorCache
@@ -31,8 +32,10 @@ class StockDecoder:
                 self.cache.add_layer(attention.layer, attention.window, keys, values)
             spans.append(max_span_rows(queries.shape[1], self.cache.layers[attention.layer]))
         self.span_rows = min(spans)
-        self._recurrence = StockRecurrence(self._stock.recurrences, self.cache)
-        self.loops_on_host = self._recurrence.loops_on_host
+        self._steps = {}
+        for sample in self._stock.recurrences:
+            recurrence = sample.recurrence
+            self._steps[recurrence.layer, recurrence.kind] = step_for(sample, self.cache)
         # All graphs write to one buffer, as logits are large.
         head = model.get_output_embeddings()
         self._graph_logits: torch.Tensor = head.weight.new_empty(
@@ -51,13 +54,18 @@ class StockDecoder:
         tokens = batch.tokens.long()
         positions = batch.rope_positions if self._has_mrope else batch.positions
         attend = partial(self._attend, batch)
-        recur = partial(self._recurrence, batch)
+        recur = partial(self._recur, batch)
         with ExitStack() as hooks:
             hooks.enter_context(self._adapters.applied(batch.adapters, outputs))
             hooks.enter_context(own_experts(self._model))
             if batch.eager:
                 hooks.enter_context(images_applied(self._model, batch.eager.images))
             return self._stock.logits(tokens, positions.long(), outputs, attend, recur)
+
+    def _recur(
+        self, batch: Batch, recurrence: Recurrence, inputs: list[torch.Tensor]
+    ) -> torch.Tensor:
+        return self._steps[recurrence.layer, recurrence.kind](batch, *inputs)
 
     def _attend(
         self,

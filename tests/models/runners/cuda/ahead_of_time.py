@@ -46,7 +46,7 @@ def models(is_all):
         yield tiny_model("gemma4_text", torch.bfloat16, **GEMMA4)
         yield tiny_model("gemma2", torch.bfloat16, head_dim=256, hidden_size=5120)
         yield tiny_model("deepseek_v3", torch.bfloat16, **STOCK_FAMILIES["deepseek_v3"] | LATENT)
-        for family in "lfm2", "lfm3", "llama4_text", "qwen3_next":
+        for family in "granitemoehybrid", "lfm2", "lfm3", "llama4_text", "qwen3_next":
             yield tiny_model(family, torch.bfloat16, **STOCK_FAMILIES[family])
         yield tiny_model("qwen2_moe", torch.float32, **STOCK_FAMILIES["qwen2_moe"], head_dim=128)
 

@@ -33,6 +33,7 @@ DELTA_NET = {
     "linear_key_head_dim": 12,
     "linear_value_head_dim": 24,
 }
+MAMBA = {"head_dim": 16, "mamba_n_heads": 4}
 FUSED = {
     "qwen3_5_text": support.QWEN3_5 | DELTA_NET,
     "lfm2": support.LFM2,
@@ -46,8 +47,10 @@ CHANGES_FOR_STOCK = {
     "qwen3_next": DELTA_NET,
     "lfm2": {},
     "lfm2_moe": {},
-    "granitemoehybrid": {"head_dim": 16},
-    "falcon_h1": {},
+    "granitemoehybrid": MAMBA,
+    "falcon_h1": MAMBA | {"mamba_d_ssm": 64},
+    "bamba": MAMBA,
+    "nemotron_h": {},
     "olmo_hybrid": DELTA_NET,
     "gpt_oss": WINDOW,
     "gemma4_text": {
@@ -113,9 +116,7 @@ def test_stock_modules(device, family):
     runner = CudaRunner(model, CONTEXT, [])
     assert not isinstance(runner._decoder, FusedDecoder)
     assert_matches_stock(model, runner)
-    has_mamba = family in ("granitemoehybrid", "falcon_h1")
-    assert runner.name == ("eager" if has_mamba else "tuned")
-    assert bool(runner.why_no_graphs) == has_mamba
+    assert runner.name == "tuned"
 
 
 def test_int8_gets_fused_layers_and_graphs(device):

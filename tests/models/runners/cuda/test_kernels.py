@@ -89,7 +89,7 @@ def test_flash_linear_attention_and_our_kernel_take_over_from_each_other(device,
     if device.type == "cpu":  # with no card to time them on, any of its configurations will do
         monkeypatch.setattr("triton.runtime.autotuner.Autotuner._bench", lambda *_, **__: [0.0])
     torch.manual_seed(0)
-    sizes = recurrence.DeltaSizes(key_heads=1, heads=2, key_size=64, value_size=64)
+    sizes = recurrence.ScanSizes(key_heads=1, heads=2, key_size=64, value_size=64)
     vectors = torch.randn(22, sum(sizes.columns), device=device).half()
     gates = torch.rand(22, 4, device=device) * torch.tensor([1, 1, -0.1, -0.1], device=device)
     chunks = [
@@ -102,7 +102,7 @@ def test_flash_linear_attention_and_our_kernel_take_over_from_each_other(device,
     def results(long_chunk_rows):
         monkeypatch.setattr(recurrence, "_LONG_CHUNK_ROWS", long_chunk_rows)
         cache = TensorCache()
-        rule = recurrence.DeltaRule(cache, 0, sizes, like=vectors)
+        rule = recurrence.Scan(cache, 0, sizes, vectors, is_delta_rule=True)
         cache.allocate(SIZE)
         for tensor in cache.states.values():
             tensor.fill_(7)  # what an earlier sequence left

@@ -11,6 +11,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from castwell.models.loading import selection
 from castwell.models.runners.cuda import runner as cuda_runner
 from castwell.models.runners.cuda import spans
 from castwell.models.runners.cuda.runner import CudaRunner
@@ -42,6 +43,7 @@ STOCK_CASES = PORTABLE_FAMILIES + [
         "qwen3_5_moe_text",
         "qwen3_next",
         "lfm2_moe",
+        "granitemoehybrid",
         "gpt_oss",
         "gemma4_text",
         "llama4_text",
@@ -128,6 +130,17 @@ def test_stock_modules_read_no_result_on_the_host(family, options):
     assert waiting <= {torch.ops.aten.index.Tensor}
 
 
+def test_a_model_without_graphs_is_not_called_tuned(device, monkeypatch):
+    """GPT-2 looks for its padding token on the host. The interpreter would not notice."""
+    model = tiny_model("gpt2", num_hidden_layers=1).to(device)
+    if device.type == "cpu":
+        monkeypatch.setattr(CudaRunner, "_capture_graphs", lambda _: None)
+        monkeypatch.setattr(selection, "_tuned_runner", lambda *_: CudaRunner(model, 4, []))
+    runner, reason = selection.choose_runner(model, 4, 1, [3, 4, 5], [])
+    assert runner.name == "eager"
+    assert "no CUDA graphs" in reason
+
+
 def test_every_kernel_compiles_for_real_cards_and_no_row_count_compiles_one_again():
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "tests.models.runners.cuda.ahead_of_time"]
@@ -166,7 +179,9 @@ def test_graphs_in_bfloat16_across_preemption(device, family, options):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
-@pytest.mark.parametrize("family", ["qwen3_5_text", "qwen3_5_moe_text", "gpt_oss", "gemma4_text"])
+@pytest.mark.parametrize(
+    "family", ["qwen3_5_text", "qwen3_5_moe_text", "granitemoehybrid", "gpt_oss", "gemma4_text"]
+)
 def test_graphs_in_float32_across_preemption(device, monkeypatch, family):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     monkeypatch.setattr(cuda_runner, "BUCKETS", (1, 4, 16))

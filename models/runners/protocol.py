@@ -115,7 +115,7 @@ def pack_rows(chunks: list[Chunk]) -> PackedRows:
 
 
 class Runner(Protocol):
-    name: str  # "tuned" or "portable", for operators
+    name: str  # for operators: "tuned", "portable", or on CUDA without graphs, "eager"
     layout: CacheLayout
 
     def allocate(self, size: CacheSize) -> None:

@@ -10,7 +10,7 @@ from castwell.models.protocol import Sampling
 from castwell.models.sampling.drafter import Draft
 from tests.models.runners.support import FAMILIES, runner_for
 from tests.models.synthetic import byte_level_tokenizer, step_loop_with
-from tests.models.tiny import VOCABULARY_SIZE, tiny_model
+from tests.models.tiny import STOCK_FAMILIES, VOCABULARY_SIZE, tiny_model
 
 pytestmark = pytest.mark.model
 
@@ -57,7 +57,10 @@ def generations_from(runner, pages, prompts, drafter=None):
     return generations
 
 
-@pytest.mark.parametrize(("family", "options"), [(name, options) for name, _, options in FAMILIES])
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [*((name, options) for name, _, options in FAMILIES), *STOCK_FAMILIES.items()],
+)
 def test_greedy_text_equals_the_stock_models(family, options):
     model = tiny_model(family, **options)
     rng = random.Random(0)

@@ -18,7 +18,7 @@ from castwell.models.protocol import Sampling, WorkerSettings
 from castwell.models.runners.cpu.runner import CpuRunner
 from castwell.models.runners.protocol import CacheSize
 from castwell.models.sampling.drafter import Drafter
-from tests.models.runners.support import FAMILIES, MIXED_LAYERS, runner_for
+from tests.models.runners.support import MIXED_LAYERS
 from tests.models.synthetic import (
     byte_level_tokenizer,
     compiler_for,
@@ -52,12 +52,6 @@ def assert_same_greedy_text(model, runner):
     requests = [(prompt, None, Sampling(temperature=0), 40)]
     step_loop = step_loop_with(runner, 4, vocabulary, requests, Drafter(vocabulary, 10))
     assert texts_from(step_loop) == ["".join(f"<{token}>" for token in expected)]
-
-
-@pytest.mark.parametrize(("family", "_", "options"), FAMILIES)
-def test_greedy_text_is_that_of_transformers(family, _, options):
-    model = tiny_model(family, **options)
-    assert_same_greedy_text(model, runner_for(model))
 
 
 def test_a_multimodal_checkpoint_serves_its_text_model(tmp_path):
@@ -129,7 +123,7 @@ def test_the_space_before_a_sentencepiece_answer_is_not_part_of_it():
         ({"quantization_config": {"quant_method": "gptq", "bits": 4}}, "quantised with gptq"),
         ({"intermediate_size": 1 << 33}, r"its weights take [\d.]+ GB"),
         (OWN_CODE, "only with --trust-remote-code"),
-        ({"model_type": "lfm2", "layer_types": ["conv", "full_attention"]}, "has conv layers"),
+        ({"model_type": "jamba"}, "its kind of linear_attention layers"),
     ],
 )
 def test_what_cannot_be_served_is_refused_in_one_sentence(tmp_path, changes, words):

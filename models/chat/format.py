@@ -93,10 +93,13 @@ class ChatFormat(msgspec.Struct, frozen=True):
     reasoning: ReasoningFormat = ReasoningFormat()
     reasoning_key: str = history.REASONING_KEY  # where the template looks for a past thought
     omits_calls: bool = False  # the template shows tools and results, but not past calls
+    lacks_preambles: bool = False  # the template has no place for text before a call
 
     def for_template(self, messages: list[Message]) -> list[Message]:
         if self.lacks_system_role:
             messages = history.without_system_role(messages)
+        if self.lacks_preambles:
+            messages = history.with_preambles_as_thoughts(messages)
         if self.tool_format and self.tool_format.headers:
             messages = history.with_calls_apart(messages)
         return history.with_reasoning_under(self.reasoning_key, messages)

@@ -28,6 +28,19 @@ def with_reasoning_under(key: str, messages: list[Message]) -> list[Message]:
     ]
 
 
+def with_preambles_as_thoughts(messages: list[Message]) -> list[Message]:
+    """A preamble is the text of a message that has calls."""
+    recast = []
+    for message in messages:
+        if "tool_calls" in message and message["content"]:
+            texts = (message.get(REASONING_KEY), message["content"])
+            thought = "\n\n".join(filter(None, texts))
+            recast.append(message | {"content": "", REASONING_KEY: thought})
+        else:
+            recast.append(message)
+    return recast
+
+
 def with_calls_in_content(
     messages: list[Message], markup: Callable[[list[Message]], str]
 ) -> list[Message]:
@@ -65,8 +78,6 @@ def with_calls_apart(messages: list[Message]) -> list[Message]:
 
 
 def _one_call_at_a_time(message: Message, results: list[Message]) -> list[Message]:
-    # Text before a call counts as a thought, and the template takes only one.
-    said = "\n\n".join(filter(None, (message.get(REASONING_KEY), message["content"])))
     calls = message["tool_calls"]
     places = {call.get("id"): place for place, call in enumerate(calls)}
     results = sorted(results, key=lambda result: places.get(result.get("tool_call_id"), 0))
@@ -75,6 +86,5 @@ def _one_call_at_a_time(message: Message, results: list[Message]) -> list[Messag
         exchanges.append({"role": "assistant", "content": "", "tool_calls": [call]})
         if results and places.get(results[0].get("tool_call_id")) in (None, places[call.get("id")]):
             exchanges.append(results.pop(0))
-    if said:
-        exchanges[0][REASONING_KEY] = said
+    exchanges[0] = message | exchanges[0]
     return exchanges + results

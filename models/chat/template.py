@@ -17,6 +17,7 @@ from castwell.models.chat.prompt import Message
 
 _SAID = "Something said"
 _THOUGHT = "Something thought"
+_RETURNED = "Something returned"
 _DESCRIBED = "Something described"
 _QUESTION = {"role": "user", "content": "?"}
 _ANSWER = {"role": "assistant", "content": _SAID}
@@ -35,6 +36,7 @@ _CALL = {
     "function": {"name": "probe", "arguments": _ARGUMENTS},
 }
 _CALLING = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
+_RESULT = {"role": "tool", "content": _RETURNED, "tool_call_id": FIRST_CALL_ID}
 # Text is cut only between these: a tag such as <tool_call> or [ARGS], and what tokenizers join.
 _UNITS = re.compile(r'<[^<>]+>|\[/?[A-Z_]+\]|\{"\w+":|["}]+[,\]]?|.', re.S)
 _THINK_END = "</think>"
@@ -54,11 +56,15 @@ def find_chat_format(tokenizer: Any) -> ChatFormat:
     if _DESCRIBED not in shown_tools:
         return chat_format
     if chat_format.reasoning is families.HARMONY_REASONING:
-        return replace(chat_format, tool_format=families.HARMONY_CALLS)
+        return replace(chat_format, tool_format=families.HARMONY_CALLS, lacks_preambles=True)
     if _render_calls(tokenizer, 1) == "":
         unshown_format = _find_unshown_format(tokenizer, shown_tools)
         return replace(chat_format, tool_format=unshown_format, omits_calls=bool(unshown_format))
-    return replace(chat_format, tool_format=_find_tool_format(tokenizer))
+    # Gemma 4's puts such text after the results, and so ends the model's turn too early.
+    exchange = _render(tokenizer, [_QUESTION, _CALLING | _ANSWER, _RESULT], tools=[_TOOL])
+    _, _, after_result = exchange.partition(_RETURNED)
+    tool_format = _find_tool_format(tokenizer)
+    return replace(chat_format, tool_format=tool_format, lacks_preambles=_SAID in after_result)
 
 
 def _render(tokenizer: Any, messages: list[Message], **options: Any) -> str:
@@ -128,8 +134,7 @@ def _render_calls(tokenizer: Any, count: int) -> str | None:
 
 def _find_unshown_format(tokenizer: Any, shown_tools: str) -> ToolFormat | None:
     """The prompt's instructions or the model's tokens tell how it calls."""
-    result = {"role": "tool", "content": _SAID}
-    if _SAID not in _render(tokenizer, [_QUESTION, _CALLING, result], tools=[_TOOL]):
+    if _RETURNED not in _render(tokenizer, [_QUESTION, _CALLING, _RESULT], tools=[_TOOL]):
         return None
     for tool_format in families.UNSHOWN_FORMATS:
         if tool_format.marker in shown_tools or tool_format.marker in tokenizer.get_added_vocab():

@@ -105,37 +105,35 @@ def _examples() -> list[Message]:
 
 def _as_plain_messages(messages: list[Message], shows_calls: bool) -> list[Message]:
     """Write results into the user's messages, and calls into the assistant's."""
-    merged: list[tuple[str, list[Message]]] = []  # each message's role and pieces
+    runs: list[list[Message]] = []  # each becomes one message
     joins_user = False  # many templates insist that the roles alternate
     for message in messages:
-        role = message["role"]
-        lines = [message["content"]]
-        functions = [call["function"] for call in message.get("tool_calls", ())]
-        if role == "tool":
-            role = "user"
-            lines = [result_in_words(message["content"])]
-        elif functions and shows_calls:
-            lines.append(_calls_in_markup(functions))
-        elif functions:  # as the assistant's words, the model would say them again
-            role = "user"
-            lines = [_call_in_words(function) for function in functions]
-
-        pieces: list[Message] = [{"content": line} for line in lines if line]
-        if "images" in message and role == message["role"]:
-            pieces[: bool(lines[0])] = [{"content": lines[0], "images": message["images"]}]
-        elif "images" in message:  # its text was reworded, so they go first
-            pieces[0]["images"] = [image | {"offset": 0} for image in message["images"]]
-
-        is_added = role != message["role"]
-        if role == "user" and (joins_user or is_added) and merged and merged[-1][0] == "user":
-            merged[-1][1].extend(pieces)
+        plain = _as_plain_message(message, shows_calls)
+        is_added = plain["role"] != message["role"]
+        follows_user = bool(runs) and runs[-1][-1]["role"] == "user"
+        if plain["role"] == "user" and follows_user and (joins_user or is_added):
+            runs[-1].append(plain)
         else:
-            merged.append((role, pieces))
+            runs.append([plain])
         joins_user = is_added
-    return [
-        joined(*pieces or [{"content": ""}], separator="\n") | {"role": role}
-        for role, pieces in merged
-    ]
+    return list(map(_as_lines, runs))
+
+
+def _as_plain_message(message: Message, shows_calls: bool) -> Message:
+    plain = {key: message[key] for key in ("role", "content", "images") if key in message}
+    functions = [call["function"] for call in message.get("tool_calls", ())]
+    if message["role"] == "tool":
+        return joined({"content": result_in_words("")}, plain, separator="") | {"role": "user"}
+    if functions and shows_calls:
+        return _as_lines([plain, {"role": plain["role"], "content": _calls_in_markup(functions)}])
+    if functions:  # as the assistant's words, the model would say them again
+        return plain | {"role": "user", "content": "\n".join(map(_call_in_words, functions))}
+    return plain
+
+
+def _as_lines(messages: list[Message]) -> Message:
+    filled = [message for message in messages if message["content"] or "images" in message]
+    return joined(*(filled or messages[:1]), separator="\n")
 
 
 def result_in_words(content: str) -> str:

@@ -177,6 +177,16 @@ async def test_a_free_answer_cannot_open_a_channel(start, worker, model_with, na
     assert (await answering).done.text == "So."
 
 
+def test_text_before_a_past_call_is_a_thought_if_the_template_would_put_it_last():
+    template = (
+        "{{ tools }}{% for m in messages %}{{ m.tool_calls or m.content }}{% endfor %}"
+        "{% for m in messages if m.tool_calls %}{{ m.content }}{% endfor %}"
+    )
+    said = {"role": "assistant", "content": "Wait.", "tool_calls": [past_call("note", {})]}
+    (shown,) = Renderer(small_tokenizer(template), 99).chat_format.for_template([said])
+    assert shown == said | {"content": "", "reasoning_content": "Wait."}
+
+
 def test_gpt_oss_is_shown_each_past_call_with_its_own_result(model_with):
     calls = [past_call("note", {"n": number}, f"id{number}") for number in (1, 2)]
     said = {"role": "assistant", "content": "Wait.", "reasoning_content": THOUGHT}
@@ -186,3 +196,24 @@ def test_gpt_oss_is_shown_each_past_call_with_its_own_result(model_with):
     text = model.tokenizer.decode(model.renderer.tokens(prompt))
     places = [text.index(piece) for piece in (THOUGHT, "Wait.", '"n": 1', "r1", '"n": 2', "r2")]
     assert places == sorted(places)
+
+
+@pytest.mark.parametrize(
+    ("tag", "markup"),
+    [
+        ("<|tool_call_start|>", '[f(a="TAG", b=None), f()]<|tool_call_end|>'),
+        (
+            "<tool_call>",
+            '\n{"name": "f", "arguments": {"a": "TAG", "b": null}}\n</tool_call>'
+            '\n<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>',
+        ),
+    ],
+    ids=["lfm2", "smollm3"],
+)
+def test_past_calls_are_written_for_a_template_that_leaves_them_out(tag, markup):
+    tokenizer = small_tokenizer(templates.UNSHOWN_CALLS, tag)
+    calls = [past_call("f", {"a": tag, "b": None}), past_call("f", {})]
+    prompt = ChatPrompt([QUESTION, {"role": "assistant", "content": "", "tool_calls": calls}])
+    tokens = Renderer(tokenizer, 8192).tokens(prompt)
+    assert f"assistant\n{tag}{markup.replace('TAG', tag)}<|im_end|>" in tokenizer.decode(tokens)
+    assert tokens.count(tokenizer.convert_tokens_to_ids(tag)) == 1 + markup.count(tag)

@@ -157,6 +157,19 @@ async def test_thoughts_calls_and_answers_are_as_the_template_has_them(
         assert (answer.reasoning.strip(), answer.done.text, answer.calls) == (THOUGHT, text, [])
 
 
+@pytest.mark.parametrize(
+    ("name", "tags"),
+    [
+        ("THOUGHT_CHANNEL", '<|channel> <channel|> <|tool_call> <tool_call|> <|"|>'),
+        ("CHANNELS", "<|start|> <|channel|> <|message|> <|end|>"),
+    ],
+)
+def test_the_model_may_write_its_own_tags_and_no_other_special_tokens(name, tags):
+    tokenizer = small_tokenizer(getattr(templates, name), *tags.split(), "<|think|>", "<|im_end|>")
+    written = Renderer(tokenizer, 99).written_special_tokens
+    assert set(tokenizer.convert_ids_to_tokens(written)) == set(tags.split())
+
+
 def test_gemma_thinks_only_if_its_prompt_has_the_switch(model_with):
     renderer = model_with("THOUGHT_CHANNEL").renderer
     thinking = ChatPrompt([QUESTION], template_options={"enable_thinking": True})

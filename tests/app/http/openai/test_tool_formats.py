@@ -1,6 +1,7 @@
 """Tool calls in a template's own format, which the small model copies from earlier messages."""
 
 import json
+import re
 
 import pytest
 
@@ -51,6 +52,16 @@ def test_the_model_calls_as_the_template_writes(name, expected):
     with running_server("--chat-template", getattr(templates, name)) as server:
         for fields in WAYS_TO_ASK:
             assert cities(ask(server, len(expected), **fields)) == expected, fields
+
+
+def test_arguments_in_xml_reach_the_client_as_json_whole_or_streamed():
+    with running_server("--chat-template", templates.XML_CALLS) as server:
+        fields = {"tool_choice": "required", "max_reasoning_tokens": 0}
+        assert cities(ask(server, 2, **fields)) == ["Paris", "Tokyo"]
+        stream = ask(server, 2, **fields, stream=True).text
+    pieces = re.findall(r'"arguments": ?("(?:[^"\\]|\\.)*")', stream)
+    assert "".join(map(json.loads, pieces)) == '{"city":"Paris"}{"city":"Tokyo"}'
+    assert len(pieces) > 4
 
 
 @pytest.fixture(scope="module")

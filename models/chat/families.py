@@ -45,30 +45,29 @@ def argument_syntaxes() -> Iterator[ArgumentSyntax]:
             yield replace(family, top=replace(family.top, words=words), nested=nested)
 
 
-# For templates that show tools but no calls: SmolLM3's, and LFM2's first.
-UNSHOWN_FORMATS = (
-    ToolFormat(
-        marker="<|tool_call_start|>",
-        before_name="[",
-        after_name="",
-        before_arguments="",
-        gap="",
-        closer="",
-        ending="]<|tool_call_end|>",
-        again=", ",
-        argument_syntax=replace(PYTHON, top=replace(PYTHON.top, quote='"')),
-    ),
-    ToolFormat(
-        marker="<tool_call>",
-        before_name='\n{"name": "',
-        after_name='",',
-        before_arguments=' "arguments":',
-        gap=" ",
-        closer="}\n</tool_call>",
-        ending="",
-        again='\n<tool_call>\n{"name": "',
-    ),
+LFM_CALLS = ToolFormat(
+    marker="<|tool_call_start|>",
+    before_name="[",
+    after_name="",
+    before_arguments="",
+    gap="",
+    closer="",
+    ending="]<|tool_call_end|>",
+    again=", ",
+    argument_syntax=replace(PYTHON, top=replace(PYTHON.top, quote='"')),
 )
+HERMES_CALLS = ToolFormat(
+    marker="<tool_call>",
+    before_name='\n{"name": "',
+    after_name='",',
+    before_arguments=' "arguments":',
+    gap=" ",
+    closer="}\n</tool_call>",
+    ending="",
+    again='\n<tool_call>\n{"name": "',
+)
+# For templates that show tools but no calls, as LFM2's first and SmolLM3's do.
+UNSHOWN_FORMATS = (LFM_CALLS, HERMES_CALLS)
 
 GEMMA_REASONING = ReasoningFormat(
     opening="<|channel>thought\n",

@@ -9,21 +9,13 @@ from msgspec.structs import replace
 from castwell.app.core.outline import outline_fields
 from castwell.app.core.requests import CallTools, Tool
 from castwell.app.core.tools.examples import EXCHANGES
-from castwell.models.chat.format import ChatFormat, ToolFormat, call_id
+from castwell.models.chat.families import HERMES_CALLS
+from castwell.models.chat.format import ChatFormat, call_id
 from castwell.models.chat.prompt import ChatPrompt, Message, Prompt, joined
 
 # For a model whose template has none. Each call has a line, so that the choice between another
 # call and the end falls between two tokens.
-DESCRIBED_FORMAT = ToolFormat(
-    marker="<tool_call>",
-    before_name='\n{"name": "',
-    after_name='",',
-    before_arguments=' "arguments":',
-    gap=" ",
-    closer="}\n",
-    ending="</tool_call>",
-    again='{"name": "',
-)
+DESCRIBED_FORMAT = replace(HERMES_CALLS, closer="}\n", ending="</tool_call>", again='{"name": "')
 _INSTRUCTION = (
     "You can call tools. Make one call for each thing that the user asks for. "
     "If no tool fits, answer in plain words."
@@ -120,7 +112,7 @@ def _as_plain_messages(messages: list[Message], shows_calls: bool) -> list[Messa
 
 
 def _as_plain_message(message: Message, shows_calls: bool) -> Message:
-    plain = {key: message[key] for key in ("role", "content", "images") if key in message}
+    plain: Message = {key: message[key] for key in ("role", "content", "images") if key in message}
     functions = [call["function"] for call in message.get("tool_calls", ())]
     if message["role"] == "tool":
         return joined({"content": result_in_words("")}, plain, separator="") | {"role": "user"}

@@ -33,10 +33,11 @@ CMD ["serve"]
 
 FROM application AS cuda
 # Triton builds its launcher with a C compiler when the server first starts. CUDA itself comes with PyTorch's wheel.
-# hadolint ignore=DL3008
+# hadolint ignore=DL3008,DL3013
 RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev \
-    && rm -rf /var/lib/apt/lists/*
+    && rm -rf /var/lib/apt/lists/* \
+    && pip install --no-cache-dir -c /source/constraints.txt "/source[cuda]"
 # GKE mounts the driver's libraries under /usr/local/nvidia, and does not tell the linker.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64 CASTWELL_DEVICE=cuda
 USER 10001

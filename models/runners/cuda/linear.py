@@ -18,7 +18,9 @@ _INT8_WIDTH_STEP = 8
 
 def can_multiply(linear: Linear) -> bool:
     inputs = linear.weights[0].shape[1]
-    return linear.format is WeightFormat.FLOAT or inputs % _INT8_WIDTH_STEP == 0
+    if linear.format is WeightFormat.INT8:
+        return inputs % _INT8_WIDTH_STEP == 0
+    return linear.format in _PRODUCTS
 
 
 class CudaLinear:

@@ -84,10 +84,9 @@ def test_splits_go_by_the_context_and_always_fit_their_buffers():
         split([(count, int(2 ** rng.uniform(0, 17))) for count in counts], rng.choice([1, 8, 64]))
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="its kernels are tuned on a CUDA card")
 @pytest.mark.skipif(not recurrence._HAS_FLA, reason="needs the cuda extra")
 def test_flash_linear_attention_and_our_kernel_take_over_from_each_other(device, monkeypatch):
-    if device.type == "cpu":  # with no card to time them on, any of its configurations will do
-        monkeypatch.setattr("triton.runtime.autotuner.Autotuner._bench", lambda *_, **__: [0.0])
     torch.manual_seed(0)
     sizes = recurrence.ScanSizes(key_heads=1, heads=2, key_size=64, value_size=64)
     vectors = torch.randn(22, sum(sizes.columns), device=device).half()

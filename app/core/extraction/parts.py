@@ -12,6 +12,12 @@ from msgspec.structs import replace
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.events import final_answer
 from castwell.app.core.extraction.plan import Plan
+from castwell.app.core.extraction.questions import (
+    ANSWER_TOKENS,
+    Question,
+    better_value,
+    questions_about,
+)
 from castwell.app.core.extraction.scans import scan_record, with_scan
 from castwell.app.core.extraction.sources import SourcePicker
 from castwell.app.core.extraction.values import Value
@@ -25,7 +31,7 @@ from castwell.grammars.engines import EngineName
 from castwell.grammars.grounding.stretches import Place
 from castwell.models.chat.prompt import ChatPrompt
 from castwell.models.chat.splitting import cut_before
-from castwell.models.protocol import Check, Checked, Done, Parts, Report, Split, Usage
+from castwell.models.protocol import Budget, Check, Checked, Done, Parts, Report, Split, Usage
 
 _SHORT_DOCUMENT = 400  # characters, which need no asking whether they fit, and no thread
 _CLOSING_TOKENS = 32  # an answer that ends so near the context's end was closed for that
@@ -126,7 +132,31 @@ class PartReader:
         request = dataclasses.replace(self._request, grounding=None, report=Report(confidence=True))
         done = await self._write(request, with_scan(self._prompt, self._scans[page]))
         self._keep(done)
-        return [scan_record(done, self._plan.schema, page)]
+        record = scan_record(done, self._plan.schema, page)
+        if not self._plan.is_taught:
+            for question in questions_about(record, self._plan.schema):
+                await self._ask_again(question, record, self._scans[page])
+        return [record]
+
+    async def _ask_again(self, question: Question, record: Value, scan: bytes) -> None:
+        """The prompt is the same up to the question, so the image is in the prefix cache."""
+        request = dataclasses.replace(
+            self._request,
+            constraint=None,
+            grounding=None,
+            report=Report(logprobs=0),
+            budget=Budget(ANSWER_TOKENS, on_short_context="shrink"),
+            max_reasoning_tokens=0,
+        )
+        done = await self._write(request, with_scan(self._prompt, scan, question.text))
+        first = record.content[question.key]
+        better = better_value(first, question, done, request.values.locale)
+        if better is None:
+            return
+        changed = Value(record.content | {question.key: better}, record.evidence)
+        check = Check(self._plan.constraint, [changed.json()])
+        if all((await self._writer.group.ask(check, Checked, "schema")).accepted):
+            record.content[question.key] = better
 
     def _keep(self, done: Done) -> None:
         if done.finish_reason == "length" and self._budget.on_length == "error":

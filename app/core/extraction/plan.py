@@ -24,6 +24,7 @@ class Plan:
         self.grounding = Grounding(field_descriptions(schema), teacher)
         self.is_taught = teacher != "none"
         mark_quoting(schema, ((path, False) for path in free))
+        self.constraint = constraint
         self.asking = constraint
         if ask_every_key(schema) or free:
             self.asking = replace(constraint, source=msgspec.json.encode(schema).decode())

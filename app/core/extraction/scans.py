@@ -15,9 +15,9 @@ from castwell.models.chat.prompt import ChatPrompt, MessageImage
 from castwell.models.protocol import Done, Evidence
 
 
-def with_scan(prompt: ChatPrompt, file: bytes) -> ChatPrompt:
+def with_scan(prompt: ChatPrompt, file: bytes, question: str = "") -> ChatPrompt:
     image = MessageImage(data=b64encode(file).decode(), offset=0)
-    message = {"role": "user", "content": "", "images": [image]}
+    message = {"role": "user", "content": question, "images": [image]}
     return replace(prompt, messages=[*prompt.messages, message])
 
 

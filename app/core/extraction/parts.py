@@ -157,6 +157,7 @@ class PartReader:
         check = Check(self._plan.constraint, [changed.json()])
         if all((await self._writer.group.ask(check, Checked, "schema")).accepted):
             record.content[question.key] = better
+            record.take_confidence_from_children()
 
     def _keep(self, done: Done) -> None:
         if done.finish_reason == "length" and self._budget.on_length == "error":

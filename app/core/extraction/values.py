@@ -80,16 +80,19 @@ class Value:
         return one_line(self.plain())
 
     def calibrate(self, calibration: Calibration) -> None:
-        """A list or an object is right if all its values are."""
         values = [value for _, value in self.walk()]
         singles = [value for value in values if not value.children()]
         confidences = [value.evidence.confidence for value in singles]
         for value, chance in zip(singles, calibration.chances(confidences), strict=True):
             value.evidence = replace(value.evidence, confidence=chance)
         for value in values:
-            inner = [child.evidence.confidence for _, child in value.children()]
-            if inner:
-                value.evidence = replace(value.evidence, confidence=math.prod(inner))
+            value.take_confidence_from_children()
+
+    def take_confidence_from_children(self) -> None:
+        """A list or an object is right if all its values are."""
+        inner = [child.evidence.confidence for _, child in self.children()]
+        if inner:
+            self.evidence = replace(self.evidence, confidence=math.prod(inner))
 
     def make_null(self) -> None:
         self.content = None

@@ -16,7 +16,7 @@ from castwell.models.runners.protocol import PAGE_TOKENS, CacheSize, Chunk, Copy
 # Errors are means, in standard deviations of the logits.
 _FLOAT32_TOLERANCE = 0.002
 _ROUNDED_TOLERANCE = 0.02  # whatever the model; one that magnifies rounding gets more
-_TIMES_THE_NOISE = 3  # right kernels come to about 1, and a tenth of the RoPE base to 5 or more
+_TIMES_THE_NOISE = 4  # right kernels come to 1 or 2, and a tenth of the RoPE base to about 8
 _MAX_TOLERANCE = 0.5  # unrelated logits differ by about 1
 _NUDGE = 2**-7  # a unit in bfloat16's last place
 
@@ -68,9 +68,11 @@ class Probe:
         return None
 
     def _is_tolerable(self, differences: Logits, positions: list[int]) -> bool:
-        error = float(np.abs(differences).mean()) / self._deviation
-        if self._is_exact:
-            return error <= _FLOAT32_TOLERANCE
+        errors = np.sort(np.abs(differences).mean(-1), axis=None) / self._deviation
+        if self._is_exact or not np.isfinite(errors).all():
+            return bool(errors.mean() <= _FLOAT32_TOLERANCE)
+        # Now and then rounding moves one position far, as when it changes the choice of experts.
+        error = float(errors[: max(len(errors) - 1, 1)].mean())
         if error <= _ROUNDED_TOLERANCE:
             return True
         if not positions:

@@ -11,7 +11,6 @@ from castwell.app.api import limits
 from castwell.app.api.data_urls import decode_data_url
 from castwell.app.api.parsing import counted
 from castwell.models.chat.prompt import MessageImage
-from castwell.models.image_files import ImageError, open_image
 
 
 class TextPart(BaseModel):
@@ -20,11 +19,10 @@ class TextPart(BaseModel):
 
 
 def _image_in_base64(url: str) -> str:
+    """Only the worker parses it, as even a header may take long."""
     content, _ = decode_data_url(url, example="image/jpeg;base64,/9j/")
-    try:
-        open_image(content)
-    except ImageError as error:
-        raise ValueError(f"the image {error}") from None
+    if not content:
+        raise ValueError("is empty")
     return b64encode(content).decode()
 
 

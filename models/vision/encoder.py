@@ -3,14 +3,16 @@
 import threading
 from base64 import b64decode
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from hashlib import sha256
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import torch
+from PIL.Image import Image
 
 from castwell.models.chat.image_spans import ImageSpan, PromptImages
 from castwell.models.chat.prompt import MessageImage
@@ -79,10 +81,13 @@ class ImageEncoder:
         self._alive = defaultdict[int, WeakValueDictionary[int, torch.Tensor]](WeakValueDictionary)
 
     def encode(self, job: Job) -> Future[list[EncodedImage]]:
-        """Images that are all in the cache wait for no others."""
+        """Images that are all in the cache wait for no others, and nor does a bad header."""
         digests = [_digest(job, image) for image in job.images]
         cached = list(filter(None, map(self._cache.get, digests)))
         if len(cached) < len(digests):
+            for number in range(len(digests)):
+                with _opened(job, number):
+                    pass
             return self._threads[job.tenant].submit(self._encode_all, job, digests)
         done = Future[list[EncodedImage]]()
         done.set_result(cached)
@@ -123,12 +128,8 @@ class ImageEncoder:
 
     def _process(self, job: Job, number: int) -> ProcessedImage:
         _stop_if_closed(job)
-        try:
-            image = decode(open_image(b64decode(job.images[number]["data"])))
-        except ImageError as error:
-            message = f"image {number + 1} {error}"
-            raise RequestError("invalid_request", message, "messages") from None
-        return self._processor.process(image)
+        with _opened(job, number) as image:
+            return self._processor.process(decode(image))
 
     def _encode_one(self, job: Job, digest: bytes, processed: ProcessedImage) -> EncodedImage:
         alive = self._alive[job.tenant]
@@ -145,6 +146,15 @@ class ImageEncoder:
         image = EncodedImage(digest, processed.text, embeddings, grid)
         self._cache.add(image)
         return image
+
+
+@contextmanager
+def _opened(job: Job, number: int) -> Iterator[Image]:
+    try:
+        with open_image(b64decode(job.images[number]["data"])) as image:
+            yield image
+    except ImageError as error:
+        raise RequestError("invalid_request", f"image {number + 1} {error}", "messages") from None
 
 
 def _digest(job: Job, image: MessageImage) -> bytes:

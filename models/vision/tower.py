@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ class VisionTower:
     def encode(self, piece: Piece, check: Callable[[], None] = lambda: None) -> torch.Tensor:
         """Return [depth, token, feature] on the CPU. `check` may raise, to stop at a layer."""
         self._check = check
-        with torch.cuda.stream(self._stream):  # type: ignore[arg-type]
+        with self._stream or nullcontext():
             return self._embed(piece).to("cpu", self._dtype)
 
     def _embed(self, piece: Piece) -> torch.Tensor:

@@ -91,6 +91,12 @@ def test_a_photos_values_have_only_a_page(seeing):
     assert reply["unsupported"] == reply["unread_pages"] == []
 
 
+def test_examples_go_with_a_photo(seeing):
+    examples = [{"text": "abc", "value": {"name": "abc"}}]
+    body = {"file": data_url(PHOTO), "schema": record(name=WORD), "examples": examples}
+    assert seeing.post("/extract", json=body).json()["sources"] == {"/name": {"page": 1}}
+
+
 def test_a_pdfs_scans_are_merged_with_each_other_and_with_its_text(seeing):
     with castwell.Client(seeing.url) as client:
         scanned = client.extract(pdf([], SCAN, SCAN), SCHEMA)

@@ -11,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from castwell.models.protocol import WorkerSettings
 from tests.app.documents.files import pdf
+from tests.models.vision.tiny import file_of, noise
 from tests.support import running_server
 
 pytestmark = pytest.mark.model
@@ -96,6 +97,23 @@ def test_a_files_values_light_up_their_sources_and_the_copied_calls_run(page, tm
             [*shell, call], env=environment, cwd=tmp_path, capture_output=True, check=True
         )
         assert b"sources" in done.stdout
+
+
+def test_a_photo_is_shown_and_its_values_have_only_a_page(page, tmp_path):
+    file = tmp_path / "receipt.jpg"
+    file.write_bytes(file_of(noise(0), "JPEG"))
+    page.set_input_files("#file", file)
+    expect(page.locator("#photo")).to_have_js_property("naturalWidth", 48)
+    run(page, "extract", "true")
+    assert "takes no images" in page.inner_text("#error")
+
+    done = {"sources": {"/a": {"page": 1}}, "document": "\f", "usage": {"completion_tokens": 1}}
+    events = [("field", {"pointer": "/a", "value": 1}), ("done", done)]
+    body = "".join(f"event: {name}\ndata: {json.dumps(data)}\n\n" for name, data in events)
+    page.route("**/extract", lambda route: route.fulfill(body=body))
+    run(page)
+    expect(page.locator("#fields .page")).to_have_text("page 1")
+    expect(page.locator("#document")).to_be_hidden()
 
 
 def test_what_was_typed_outlasts_a_reload_an_example_and_another_task(page):

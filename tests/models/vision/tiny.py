@@ -54,7 +54,7 @@ _GEMMA_4 = _WINDOWS | {
     "use_bidirectional_attention": "vision",
 }
 _QWEN_IMAGES = {
-    "image_processor_type": "Qwen2VLImageProcessor",
+    "image_processor_type": "Qwen2VLImageProcessorFast",
     "patch_size": 4,
     "size": {"shortest_edge": 256, "longest_edge": 4096},
 }
@@ -122,6 +122,11 @@ FAMILIES = {
         {"image_processor_type": "Gemma4ImageProcessor", "patch_size": 4, "max_soft_tokens": 70},
     ),
 }
+# Its own processor needs a library that we lack.
+FAMILIES["smolvlm"] = (
+    *FAMILIES["idefics3"][:3],
+    FAMILIES["idefics3"][3] | {"image_processor_type": "SmolVLMImageProcessor"},
+)
 # As some real ones do, it shows only content that is a list of parts.
 _TEMPLATE = (
     "{% for m in messages %}<s>{{ m.role }}\n{% for part in m.content %}"
@@ -152,9 +157,12 @@ def save_checkpoint(family, folder):
         tokenizer_object=backend, eos_token="</s>", pad_token="<unk>", extra_special_tokens=_NAMES
     )
     tokenizer.save_pretrained(folder)
-    (folder / "preprocessor_config.json").write_text(json.dumps(image_options))
-    (folder / "processor_config.json").write_text(json.dumps(processor_options))
-    written = {"gemma3": "<boi>", "gemma4": "<image>", "idefics3": "<image>"}
+    files = {"preprocessor_config.json": image_options, "processor_config.json": processor_options}
+    if family == "gemma4":  # as transformers 5 saves them
+        files = {"processor_config.json": {"image_processor": image_options, "video_processor": {}}}
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    written = {"gemma3": "<boi>", "gemma4": "<image>", "idefics3": "<image>", "smolvlm": "<image>"}
     template = _TEMPLATE.replace("IMAGE", written.get(family, "<boi><image><eoi>"))
     (folder / "chat_template.json").write_text(json.dumps({"chat_template": template}))
 

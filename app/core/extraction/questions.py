@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from castwell.app.core.extraction.scans import repeats_description
 from castwell.app.core.extraction.values import Value
 from castwell.app.core.labels import in_plain_words
 from castwell.app.core.learning.places import Place
@@ -32,6 +33,7 @@ class Question(NamedTuple):
     key: str
     text: str
     is_number: bool
+    place: Place
 
 
 def questions_about(record: Value, schema: object) -> list[Question]:
@@ -47,7 +49,7 @@ def questions_about(record: Value, schema: object) -> list[Question]:
         is_special = place.constants or place.values_of("format")
         is_free = False in place.values_of(QUOTE_KEYWORD)  # as a summary is
         if is_doubted and types in ({"string"}, {"number"}) and not (is_special or is_free):
-            questions.append(Question(key, _wording(key, place), types == {"number"}))
+            questions.append(Question(key, _wording(key, place), types == {"number"}, place))
     return questions[:_MAX_QUESTIONS]
 
 
@@ -67,6 +69,8 @@ def better_value(first: Value, question: Question, done: Done, locale: str | Non
         text = text.removesuffix(".")  # the sentence's
     is_likely = _ANSWER_ALLOWANCE * confidence > first.evidence.confidence
     if not (text and is_likely and done.finish_reason == "stop"):
+        return None
+    if repeats_description(text, question.place):
         return None
     value = Value(text, replace(first.evidence, confidence=confidence), page=first.page)
     if not question.is_number:

@@ -31,6 +31,13 @@ def scan_record(done: Done, schema: Any, page: int) -> Value:
     return record
 
 
+def repeats_description(text: str, place: Place) -> bool:
+    """A small model that finds no value copies the field's description, or its first clause."""
+    descriptions = [str(each).removesuffix(".") for each in place.values_of("description")]
+    clauses = [each.partition(",")[0] for each in descriptions]
+    return " " in text and text in descriptions + clauses
+
+
 def _evidence(
     content: Any, pointer: str, place: Place, confidence: dict[str, float]
 ) -> Iterator[Evidence]:
@@ -38,6 +45,8 @@ def _evidence(
     if content is None:
         evidence.support = "absent"
         evidence.is_optional = True in place.values_of(OPTIONAL_KEYWORD)
+    elif isinstance(content, str) and repeats_description(content, place):
+        evidence.confidence = 0
     elif isinstance(content, dict):
         for key, member in content.items():
             yield from _evidence(member, child_pointer(pointer, key), place.member(key), confidence)

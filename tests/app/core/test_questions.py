@@ -40,12 +40,18 @@ def test_only_doubted_plain_values_are_asked_again():
     assert (total.key, total.is_number) == ("total", True)
 
 
+def test_a_copied_description_gets_no_confidence():
+    written = done('{"shop_name": "As printed"}', confidence={"": 0.99, "/shop_name": 0.99})
+    assert scan_record(written, SCHEMA, page=1).content["shop_name"].evidence.confidence == 0
+
+
 @pytest.mark.parametrize(
     ("key", "answer", "chance", "expected"),
     [
         ("shop_name", " Corner Shop.", 0.3, '"Corner Shop"'),
         ("shop_name", " A Inc.", 0.9, '"A Inc."'),
         ("shop_name", " Corner Shop.", 0.1, None),
+        ("shop_name", " As printed.", 0.9, None),
         ("total", " RM 30.30.", 0.9, "30.30"),
         ("total", "1.234,56 €", 0.9, "1234.56"),
         ("total", "-5.00", 0.9, None),

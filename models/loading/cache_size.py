@@ -31,7 +31,7 @@ class CacheNeeds(NamedTuple):
         window_bytes = self._window_pages * self.layout.window_page_bytes
         return pages_for(self.context) * self.layout.page_bytes + window_bytes
 
-    def usual_state_bytes(self) -> int:
+    def usual_batch_bytes(self) -> int:
         """Return what a usual batch needs, beside a context, in a model with states or windows."""
         if not (self.layout.state_bytes or self.layout.window):
             return 0
@@ -48,7 +48,7 @@ class CacheNeeds(NamedTuple):
     def divide(self, size: int) -> CacheSize:
         """Make room for one whole context and for a batch. Full pages get what is left."""
         layout = self.layout
-        for_batch = min(size * _MIN_BATCH_SHARE, self.usual_state_bytes())
+        for_batch = min(size * _MIN_BATCH_SHARE, self.usual_batch_bytes())
         for_batch = max(for_batch, size - self.context_bytes())
         sequences = min(for_batch / self._sequence_bytes(), self.sequences)
 

@@ -130,7 +130,7 @@ def _cache_size(
     settings: WorkerSettings, device: torch.device, needs: CacheNeeds, step_bytes: int
 ) -> CacheSize:
     share = settings.gpu_memory_utilization
-    wanted = max(needs.context_bytes(), _MIN_HOST_CACHE_BYTES) + needs.usual_state_bytes()
+    wanted = max(needs.context_bytes(), _MIN_HOST_CACHE_BYTES) + needs.usual_batch_bytes()
     size = hardware.cache_bytes(device, share, wanted) - step_bytes
     if settings.kv_cache_mb:
         size = int(settings.kv_cache_mb * 2**20)

@@ -44,6 +44,9 @@ SIZES = {
         "num_attention_heads": 32,
         "num_key_value_heads": 8,
         "layer_types": ["full_attention" if n in LFM2_ATTENTION else "conv" for n in range(16)],
+        "conv_dim": 2048,  # vLLM reads these three
+        "block_dim": 2048,
+        "block_ff_dim": 12288,
     },
     "gemma-3-1b": {
         "model_type": "gemma3_text",

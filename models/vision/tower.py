@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from castwell.models.vision.cpu_tuning import tune_for_cpu
 from castwell.models.vision.families import Family, Piece, sees_images_bidirectionally
 
 
@@ -23,6 +24,9 @@ class VisionTower:
         self.is_bidirectional = sees_images_bidirectionally(model.config)
         self._dtype = model.dtype
         self._stock = _with_only(model.base_model, family.modules)
+        is_float32_on_cpu = self.device.type == "cpu" and self._dtype == torch.float32
+        if is_float32_on_cpu and torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+            tune_for_cpu(self._stock)
         # On the step loop's stream, each pass would wait for a whole image.
         self._stream = torch.Stream(self.device) if self.device.type == "cuda" else None
         self._check: Callable[[], None] = lambda: None

@@ -1,7 +1,8 @@
 PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
-# Each server keeps to one core. In their own order, the files with the slowest tests start first.
-PYTEST_ON_TWO_CORES := CASTWELL_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# Each server and each test keeps to one core, as threads that wait by spinning would waste the other.
+# In their own order, the files with the slowest tests start first.
+PYTEST_ON_TWO_CORES := CASTWELL_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # These tests run against the server's own deadlines, so they share the cores with no others.
 ALONE := tests/app/http/test_isolation.py tests/app/http/test_production.py tests/app/test_ray.py
 # With these, mypy, import-linter and editors find each package where the wheel has it.

@@ -68,7 +68,7 @@ def test_greedy_text_equals_the_stock_models(family, options):
     prefix = rng.choices(words, k=90)
     prompts = [prefix[:shared] + rng.choices(words, k=own) for shared, own in PROMPT_SIZES]
     expected = [stock_answer(model, prompt) for prompt in prompts]
-    runner = runner_for(model)
+    runner = runner_for(model, threads=1)
 
     [alone] = generations_from(runner, 3, prompts[:1])
     assert alone.guide.output.tokens == expected[0]

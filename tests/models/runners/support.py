@@ -89,8 +89,8 @@ _WRONG_DRAFT = [7, 7, 7]
 _DRAFT_TOKENS = len(_WRONG_DRAFT)
 
 
-def runner_for(model, adapters=()):
-    return choose_runner(model, CONTEXT, 2, list(range(3, 23)), list(adapters)).runner
+def runner_for(model, adapters=(), threads=2):
+    return choose_runner(model, CONTEXT, threads, list(range(3, 23)), list(adapters)).runner
 
 
 def cache_for(runner, pages):

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from queue import Empty
 from typing import Any
 
@@ -38,6 +38,7 @@ from castwell.models.protocol import (
 )
 from castwell.models.sampling.drafter import Drafter
 from castwell.models.sampling.noise import compile_noise
+from castwell.models.vision.turns import Turns
 
 _log = logging.getLogger("castwell")
 
@@ -94,7 +95,8 @@ def main() -> None:
     )
     listener.start()
     parent.send([model.ready])
-    _run(step_loop, preprocessor, parent)
+    turns = model.image_encoder.turns if model.image_encoder else None
+    _run(step_loop, preprocessor, parent, turns)
     preprocessor.close()
     grammars.close()
 
@@ -137,12 +139,15 @@ def _listen(parent: _Parent, preprocessor: Preprocessor) -> None:
     preprocessor.ready.put(None)
 
 
-def _run(step_loop: StepLoop, preprocessor: Preprocessor, parent: _Parent) -> None:
+def _run(
+    step_loop: StepLoop, preprocessor: Preprocessor, parent: _Parent, turns: Turns | None
+) -> None:
     reported = Load()
     reported_at = 0.0
     heap = HeapTrimmer()
     while _take_arrivals(step_loop, preprocessor):
-        events = step_loop.step()
+        with turns.for_a_step() if turns else nullcontext():
+            events = step_loop.step()
         current = step_loop.load()
         if current != reported or time.monotonic() - reported_at > _HEARTBEAT_SECONDS:
             reported = current

@@ -73,6 +73,7 @@ class ImageEncoder:
     ) -> None:
         self._processor = processor
         self._tower = tower
+        self.turns = tower.turns
         self._cache = _Cache(cache_bytes)
         # Each tenant's thread waits for one piece at a time, so tenants take turns at the tower.
         self._tower_thread = ThreadPoolExecutor(1, "vision")

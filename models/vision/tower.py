@@ -13,6 +13,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from castwell.models.vision.cpu_tuning import tune_for_cpu
 from castwell.models.vision.families import Family, Piece, sees_images_bidirectionally
+from castwell.models.vision.turns import Turns
 
 
 class VisionTower:
@@ -29,17 +30,24 @@ class VisionTower:
             tune_for_cpu(self._stock)
         # On the step loop's stream, each pass would wait for a whole image.
         self._stream = torch.Stream(self.device) if self.device.type == "cuda" else None
+        self._turns = Turns()
+        # On a card the step loop takes no turns, so the encoder never waits.
+        self.turns = self._turns if self.device.type == "cpu" else None
         self._check: Callable[[], None] = lambda: None
         for module in self._stock.modules():
             if isinstance(module, GradientCheckpointingLayer):
-                module.register_forward_pre_hook(lambda *_: self._check())
+                module.register_forward_pre_hook(lambda *_: self._before_a_layer())
 
     @torch.inference_mode()
     def encode(self, piece: Piece, check: Callable[[], None] = lambda: None) -> torch.Tensor:
         """Return [depth, token, feature] on the CPU. `check` may raise, to stop at a layer."""
         self._check = check
-        with self._stream or nullcontext():
+        with self._turns.for_encoding(), self._stream or nullcontext():
             return self._embed(piece).to("cpu", self._dtype)
+
+    def _before_a_layer(self) -> None:
+        self._check()
+        self._turns.let_a_step_run()
 
     def _embed(self, piece: Piece) -> torch.Tensor:
         inputs = {name: tensor.to(self.device) for name, tensor in piece.items()}

@@ -4,5 +4,6 @@
 2. `tower.py` runs the vision encoder on one piece, with `cpu_tuning.py` on a CPU.
 3. `encoder.py` does both off the step loop, and keeps the results.
 
-`turns.py` shares a CPU's cores with the step loop, and `families.py` has all that differs between models.
+`turns.py` shares a CPU's cores with the step loop.
+`families.py` has all that differs between models.
 """

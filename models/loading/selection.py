@@ -52,7 +52,7 @@ def _tuned_runner(
         from castwell.models.runners.cuda.runner import CudaRunner  # needs Triton
 
         return CudaRunner(model, context, adapters)
-    if can_run(model, context, adapters):
+    if can_run(model, adapters):
         return CpuRunner(model, context, threads, adapters)
     return None
 

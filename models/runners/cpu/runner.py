@@ -25,7 +25,7 @@ _USUAL_FULL_OUTPUTS = 64
 _PASSES_AFTER_A_BURST = 100
 
 
-def can_run(model: Any, context: int, adapters: list[Adapter]) -> bool:
+def can_run(model: Any, adapters: list[Adapter]) -> bool:
     decoder = describe(model)
     if model.device.type != "cpu" or decoder is None:
         return False

@@ -16,7 +16,6 @@ from castwell.models.errors import StartError
 from castwell.models.loading import loader
 from castwell.models.protocol import Sampling, WorkerSettings
 from castwell.models.runners.cpu.runner import CpuRunner
-from castwell.models.runners.protocol import CacheSize
 from castwell.models.sampling.drafter import Drafter
 from tests.models.runners.support import MIXED_LAYERS
 from tests.models.synthetic import (
@@ -48,7 +47,6 @@ def assert_same_greedy_text(model, runner):
     prompt = list(range(10, 50))
     options = {"max_new_tokens": 40, "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
     expected = model.generate(torch.tensor([prompt]), **options)[0, len(prompt) :]
-    runner.allocate(CacheSize.of_each(4))
     requests = [(prompt, None, Sampling(temperature=0), 40)]
     step_loop = step_loop_with(runner, 4, vocabulary, requests, Drafter(vocabulary, 10))
     assert texts_from(step_loop) == ["".join(f"<{token}>" for token in expected)]

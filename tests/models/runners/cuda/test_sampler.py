@@ -37,7 +37,6 @@ def test_the_device_picks_what_the_host_does(device, vocabulary, monkeypatch, en
         Sampling(temperature=0.9, seed=2, top_k=5, top_p=0.8, min_p=0.05),
     ]
     runner = PortableRunner(tiny_model("llama").to(device), [])
-    runner.allocate(CacheSize.of_each(8))
 
     def texts(**parts):
         requests = [
@@ -65,7 +64,6 @@ def test_halves_that_overlap_give_the_same_texts_across_preemption_and_aborts(de
     compiled = compiler_for(vocabulary)(Constraint("regex", "(0123|4567){4}[a-z]{4}"))
     requests = [([3 + row] * (50 + 2 * row), compiled, Sampling(seed=row), 30) for row in range(6)]
     runner = PortableRunner(tiny_model("llama").to(device), [])
-    runner.allocate(CacheSize.of_each(7))
     expected = texts_from(step_loop_with(runner, 7, vocabulary, requests))
 
     drafter = Drafter(vocabulary, pass_rows=60)

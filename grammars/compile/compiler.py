@@ -3,7 +3,6 @@
 All of this runs in a sandbox process, as any of it may stall or crash.
 """
 
-import json
 import pickle
 from collections.abc import Callable
 from typing import NamedTuple
@@ -26,14 +25,8 @@ from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.decoding.matcher import LazyMatcher, bitmask_words
 from castwell.grammars.engines import CAPABILITIES, Engine, EngineName
 from castwell.grammars.engines.sketch import ANYTHING, Sketch
-from castwell.grammars.forms.arguments.form import ArgumentsForm
-from castwell.grammars.forms.choices import ChoiceForm
-from castwell.grammars.forms.context_free import GrammarForm
-from castwell.grammars.forms.regex import RegexForm
-from castwell.grammars.forms.schema.form import JsonForm
+from castwell.grammars.forms.parsing import parse
 from castwell.grammars.search import Fuel, endings
-from castwell.grammars.syntax.gbnf import looks_like_gbnf, parse_gbnf
-from castwell.grammars.syntax.lark import parse_lark
 from castwell.grammars.vocabulary import Segmenter, Vocabulary
 
 _SHORTEST_TEXT_FUEL = 60_000
@@ -61,31 +54,6 @@ class Blueprint(NamedTuple):
         form = _load_form(self.pickled_form)
         form.warm()
         return Compiled(form, self.engine, engine.load(self.masks), self.min_tokens, self.size)
-
-
-def parse(constraint: Constraint) -> Form:
-    source = constraint.source
-    if len(source) > limits.SOURCE_CHARACTERS:
-        message = f"the constraint is over {limits.SOURCE_CHARACTERS:,} characters long"
-        raise TooComplexError(message)
-    match constraint.kind:
-        case "json" if constraint.argument_syntax:
-            return ArgumentsForm(source, constraint.extra_keys, constraint.argument_syntax)
-        case "json":
-            return JsonForm(source, constraint.extra_keys)
-        case "regex":
-            return RegexForm(source)
-        case "choice":
-            return ChoiceForm(json.loads(source))
-    if _is_gbnf(constraint):
-        return GrammarForm(parse_gbnf(source))
-    return GrammarForm(parse_lark(source))
-
-
-def _is_gbnf(constraint: Constraint) -> bool:
-    if constraint.syntax:
-        return constraint.syntax == "gbnf"
-    return looks_like_gbnf(constraint.source)
 
 
 class Compiler:

@@ -12,8 +12,8 @@ from unittest.mock import Mock
 import jsonschema_rs
 import pytest
 
-from castwell.grammars.compile.compiler import parse
 from castwell.grammars.constraint import Constraint, ConstraintError, UnsatisfiableError
+from castwell.grammars.forms.parsing import parse
 from castwell.grammars.forms.regex import RegexForm
 from castwell.grammars.forms.schema import formats, numbers
 from castwell.grammars.forms.schema.build import GraphBuilder

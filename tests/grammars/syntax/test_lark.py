@@ -12,7 +12,6 @@ from lark import Lark
 from lark.exceptions import GrammarError, UnexpectedInput
 
 from castwell.grammars.automata.expr import Grammar
-from castwell.grammars.compile.compiler import parse
 from castwell.grammars.constraint import (
     Constraint,
     ConstraintError,
@@ -21,6 +20,7 @@ from castwell.grammars.constraint import (
 )
 from castwell.grammars.engines.sketch import Sketch
 from castwell.grammars.forms.context_free import GrammarForm
+from castwell.grammars.forms.parsing import parse
 from tests.grammars.samples import accepts, wander
 
 SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", "6")))

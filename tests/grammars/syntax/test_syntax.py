@@ -2,8 +2,8 @@
 
 import pytest
 
-from castwell.grammars.compile.compiler import parse
 from castwell.grammars.constraint import Constraint, ConstraintError
+from castwell.grammars.forms.parsing import parse
 from tests.grammars.samples import accepts
 
 

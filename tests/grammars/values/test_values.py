@@ -12,11 +12,11 @@ from babel.dates import format_date, format_time
 from babel.numbers import format_currency, format_decimal
 from pydantic import TypeAdapter
 
-from castwell.grammars.compile.compiler import parse
 from castwell.grammars.constraint import Constraint
 from castwell.grammars.decoding.bans import Bans
 from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.decoding.output import Output
+from castwell.grammars.forms.parsing import parse
 from castwell.grammars.values.spellings import Spellings
 from castwell.models.engine.stop_strings import StopStrings
 from castwell.models.engine.streaming import Stream

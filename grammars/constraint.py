@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-Kind = Literal["json", "regex", "grammar", "choice"]
+Kind = Literal["json", "regex", "grammar", "choice", "structural_tag"]
 Syntax = Literal["gbnf", "lark"]
 
 JSON_WORDS = ("true", "false", "null")
@@ -40,7 +40,7 @@ class ArgumentSyntax(msgspec.Struct, frozen=True):
 
 
 class Constraint(msgspec.Struct, frozen=True):
-    """The key of the grammar cache. A schema or a list of choices is held as its JSON text."""
+    """The key of the grammar cache. Whatever the caller gave as JSON is held as its text."""
 
     kind: Kind
     source: str

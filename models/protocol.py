@@ -83,6 +83,14 @@ class Budget(msgspec.Struct, frozen=True):
     spent: int = 0  # of `max_tokens`, on earlier parts of the answer
 
 
+class Stopping(msgspec.Struct, frozen=True):
+    """Which tokens end a text, and how soon. A constrained text ends only where it conforms."""
+
+    ignore_eos: bool = False
+    min_new_tokens: int = 0  # vLLM's `min_tokens`
+    stop_tokens: tuple[int, ...] = ()
+
+
 class Prefill(msgspec.Struct, frozen=True):
     """The answer so far, which the model continues."""
 
@@ -150,6 +158,15 @@ class Split(msgspec.Struct, frozen=True):
     max_tokens: int | None = None  # to leave for each answer
 
 
+class Tokenize(msgspec.Struct, frozen=True):
+    """Give a prompt's tokens. The reply is Tokens."""
+
+    prompt: Prompt
+    add_special_tokens: bool = True  # to a text
+    add_generation_prompt: bool = True  # to a chat
+    with_pieces: bool = False
+
+
 class Check(msgspec.Struct, frozen=True):
     """Compile a constraint, and try texts against it. The reply is Checked."""
 
@@ -157,7 +174,7 @@ class Check(msgspec.Struct, frozen=True):
     texts: list[str] = []
 
 
-Request = Generate | Score | FindReasoning | Split | Check
+Request = Generate | Score | FindReasoning | Split | Tokenize | Check
 
 
 class Submit(msgspec.Struct, tag=True):
@@ -283,6 +300,15 @@ class Parts(msgspec.Struct, tag=True):
     places: list[tuple[int, int]]  # in characters of the document; neighbours overlap a little
 
 
+class Tokens(msgspec.Struct, tag=True):
+    id: str
+    tokens: list[int]
+    max_model_len: int
+    pieces: list[bytes] = []  # of each token; a special one has its name
+    names: list[str] = []  # of each token, in the tokenizer's vocabulary
+    text: str = ""  # of them all
+
+
 class Failed(msgspec.Struct, tag=True):
     id: str
     code: str
@@ -306,5 +332,5 @@ class Failed(msgspec.Struct, tag=True):
         return cls(request_id, "internal_error", f"the server failed with {type(error).__name__}")
 
 
-Reply = Delta | Done | Checked | ReasoningFound | Parts | Failed
+Reply = Delta | Done | Checked | ReasoningFound | Parts | Tokens | Failed
 Event = Reply | Ready | Fatal | Load

@@ -20,7 +20,8 @@ class ToolCall:
 
     id: str
     name: str
-    arguments: str = ""
+    arguments: str = ""  # JSON, or a custom tool's input
+    is_custom: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Answer:
     probabilities: dict[str, float] | None = None  # by choice, if they were scored
     decisions: list[list[float]] = field(default_factory=list)  # by question and option
     extraction: Extraction | None = None
+    stop_reason: str | int | None = None  # the caller's stop string or stop token that ended it
 
 
 Event = ReasoningDelta | Delta | ToolCall | ArgumentsDelta | Answer

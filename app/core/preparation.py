@@ -41,6 +41,8 @@ class Prepared(NamedTuple):
 def prepare(request: Request, model: Model) -> Prepared:
     _check_images(request, model)
     method = request.method
+    if isinstance(method, CallTools):
+        _check_tools(method)
     tuning = fitting_tuning(request, model)
     if isinstance(method, Extract):
         return _prepare_extraction(request, method, model, tuning)
@@ -52,13 +54,13 @@ def prepare(request: Request, model: Model) -> Prepared:
             return prepared_extraction._replace(write=write)
         return prepared_extraction
 
-    prompts = [_complete_prompt(prompt, request, model) for prompt in request.prompts]
+    prompts = shown_prompts(request, model)
     prepared = partial(Prepared, request, prompts)
     if isinstance(method, Validate):
         return prepared(partial(answer_validated, method, AnswerWriter.answer))
     if isinstance(method, Decide):
         return prepared(partial(decide, method, model.priors), USEFUL_PLACES)
-    if isinstance(method, CallTools) and method.tools and method.choice != "none":
+    if isinstance(method, CallTools) and method.callable_tools():
         caller = ToolCaller(request, method, model.chat_format, model.priors)
         return prepared(caller.answer, caller.useful_places)
     choices = choices_to_score(request)
@@ -70,6 +72,11 @@ def prepare(request: Request, model: Model) -> Prepared:
     return prepared(AnswerWriter.answer)
 
 
+def shown_prompts(request: Request, model: Model) -> list[Prompt]:
+    """Return the prompts with what the server adds: a schema's outline, and the tools."""
+    return [_complete_prompt(prompt, request, model) for prompt in request.prompts]
+
+
 def _check_images(request: Request, model: Model) -> None:
     count = sum(len(prompt.images()) for prompt in request.prompts)
     if count and not model.takes_images:
@@ -77,6 +84,21 @@ def _check_images(request: Request, model: Model) -> None:
     if count > _MAX_IMAGES:
         message = f"the messages have {count:,} images, and the limit is {_MAX_IMAGES}"
         raise ServiceError("invalid_request", message, "messages")
+
+
+def _check_tools(calling: CallTools) -> None:
+    names = set()
+    for tool in calling.tools:
+        if tool.name in names:
+            raise ServiceError("invalid_request", f"two tools are named `{tool.name}`", "tools")
+        names.add(tool.name)
+    for name in (calling.forced_name, *sorted(calling.allowed_names or ())):
+        if name is not None and name not in names:
+            message = f"`tool_choice` names `{name}`, which is not in `tools`"
+            raise ServiceError("invalid_request", message, "tool_choice")
+    if calling.choice == "required" and not calling.callable_tools():
+        message = "`tool_choice` asks for a call, but there is no tool to call"
+        raise ServiceError("invalid_request", message, "tool_choice")
 
 
 def _complete_prompt(prompt: Prompt, request: Request, model: Model) -> Prompt:

@@ -9,9 +9,12 @@ from typing import Any, Literal
 from castwell.app.core.learning.examples import Examples
 from castwell.grammars.constraint import Constraint
 from castwell.models.chat.prompt import ChatPrompt, Prompt
-from castwell.models.protocol import Budget, Grounding, Report, Sampling, Values
+from castwell.models.protocol import Budget, Grounding, Report, Sampling, Stopping, Values
 
 ToolChoice = Literal["auto", "required", "none"]
+
+INPUT_KEY = "input"  # the one argument of a custom tool
+_ANY_TEXT = Constraint("regex", r"[\s\S]*")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,21 @@ class Tool:
     name: str
     description: str
     parameters: dict[str, Any]  # a JSON Schema
+    grammar: Constraint | None = None  # of a custom tool's input
+
+    @classmethod
+    def custom(cls, name: str, description: str, grammar: Constraint | None = None) -> Tool:
+        """Return a tool whose input is a text. The model sees a function of one string."""
+        schema = {"type": "string"}
+        if grammar:
+            noun = "regex" if grammar.kind == "regex" else "grammar"
+            schema["description"] = f"A text that matches this {noun}: {grammar.source}"
+        parameters = {"type": "object", "properties": {INPUT_KEY: schema}, "required": [INPUT_KEY]}
+        return cls(name, description, parameters, grammar or _ANY_TEXT)
+
+    def for_template(self) -> dict[str, Any]:
+        shown = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return {"type": "function", "function": shown}
 
 
 @dataclass(frozen=True)
@@ -37,6 +55,15 @@ class CallTools:
     forced_name: str | None = None
     parallel: bool = True
     extra_keys: bool = False
+    allowed_names: frozenset[str] | None = None  # the model sees all tools, and may call these
+
+    def callable_tools(self) -> list[Tool]:
+        if self.choice == "none":
+            return []
+        tools = [tool for tool in self.tools if self.forced_name in (None, tool.name)]
+        if self.allowed_names is None:
+            return tools
+        return [tool for tool in tools if tool.name in self.allowed_names]
 
 
 @dataclass(frozen=True)
@@ -87,6 +114,8 @@ class Request:
     budget: Budget = field(default_factory=Budget)  # for an answer with its reasoning
     max_reasoning_tokens: int | None = None
     stop: tuple[str, ...] = ()
+    stopping: Stopping = field(default_factory=Stopping)
+    continues_last_message: bool = False  # which is the assistant's; the answer is the rest of it
     values: Values = field(default_factory=Values)
     grounding: Grounding | None = None
     examples: Examples | None = None  # of which the nearest are shown

@@ -3,10 +3,11 @@
 from collections.abc import Hashable
 
 from castwell.app.core.workers import Worker
-from castwell.models.chat.prompt import TextPrompt
+from castwell.models.chat.prompt import TextPrompt, TokenPrompt
 from castwell.models.protocol import Check, Generate, Request
 
 _PREFIX_CHARACTERS = 64
+_PREFIX_TOKENS = 16
 _SLACK = 4  # requests by which a worker may be busier than the idlest, and still get its usual ones
 
 
@@ -31,5 +32,7 @@ def _affinity(request: Request) -> Hashable:
         return request.constraint
     if isinstance(request.prompt, TextPrompt):
         return request.prompt.document[:_PREFIX_CHARACTERS]
+    if isinstance(request.prompt, TokenPrompt):
+        return tuple(request.prompt.tokens[:_PREFIX_TOKENS])
     beginning: str = request.prompt.conversation()[0]["content"]
     return beginning[:_PREFIX_CHARACTERS]

@@ -9,7 +9,7 @@ from castwell.app.core.events import Events
 from castwell.app.core.learning.tuning import Tuning, read_tunings
 from castwell.app.core.metrics import Metrics
 from castwell.app.core.model import Model
-from castwell.app.core.preparation import Prepared, prepare
+from castwell.app.core.preparation import Prepared, prepare, shown_prompts
 from castwell.app.core.queue import Group, RequestQueue
 from castwell.app.core.requests import Caller, Request
 from castwell.app.core.scoring import Priors
@@ -17,6 +17,7 @@ from castwell.app.core.settings import Settings
 from castwell.app.core.writer import AnswerWriter
 from castwell.app.documents.pool import DocumentPool
 from castwell.models.chat.format import ChatFormat
+from castwell.models.chat.prompt import Prompt
 
 _USUAL_MODEL_LEN = 8192  # while no worker is ready
 
@@ -59,11 +60,18 @@ class Service:
 
     def prepare(self, request: Request) -> Prepared:
         """This work grows with the request, and may run on another thread."""
+        return prepare(request, self._model(request))
+
+    def shown_prompt(self, request: Request) -> Prompt:
+        """Return the first prompt as the model would read it. It is work of the same kind."""
+        return shown_prompts(request, self._model(request))[0]
+
+    def _model(self, request: Request) -> Model:
         ready = self.queue.ready
         max_model_len = ready.max_model_len if ready else _USUAL_MODEL_LEN
         takes_images = ready is None or ready.takes_images  # until then, the queue refuses all
         tuning = self._tunings.get(request.adapter)
-        model = Model(
+        return Model(
             chat_format=self.chat_format,
             max_model_len=max_model_len,
             priors=self._priors,
@@ -72,7 +80,6 @@ class Service:
             takes_images=takes_images,
             name=self.settings.model_name,
         )
-        return prepare(request, model)
 
     def submit(self, caller: Caller, prepared: Prepared) -> Submission:
         """Take a place in the queue for each answer, or refuse. An answer runs once it is read."""

@@ -77,7 +77,10 @@ class AnswerWriter:
 
     def finish(self, done: Done) -> Answer:
         done = replace(done, usage=self._usage or done.usage)
-        return Answer(done, self._reasoning, self._reasoning_tokens)
+        answer = Answer(done, self._reasoning, self._reasoning_tokens)
+        if done.stopped_by in self.request.stop:  # rather than by a tool's markup
+            answer.stop_reason = done.stopped_by
+        return answer
 
     async def reason(self, min_answer_tokens: int = 1) -> AsyncIterator[ReasoningDelta]:
         """Let the model think, if it does that, and leave so many tokens for the answer."""

@@ -51,6 +51,23 @@ class TextPrompt(msgspec.Struct, frozen=True, tag=True):
         return []
 
 
+class TokenPrompt(msgspec.Struct, frozen=True, tag=True):
+    """Token ids to continue, with nothing added."""
+
+    tokens: list[int]
+    cache_salt: str = ""
+
+    @property
+    def document(self) -> None:
+        return None
+
+    def images(self) -> list[MessageImage]:
+        return []
+
+    def callers_texts(self) -> tuple[list[str], list[str]]:
+        return [], []
+
+
 class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
     messages: list[Message] = []
     document: str | None = None  # the text to answer about; it becomes a last message, the user's
@@ -92,7 +109,7 @@ class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
         return [*system, *self.examples, *turns]
 
 
-Prompt = TextPrompt | ChatPrompt
+Prompt = TextPrompt | TokenPrompt | ChatPrompt
 
 
 class TokenizedPrompt(msgspec.Struct, frozen=True):

@@ -18,6 +18,7 @@ from castwell.models.chat.prompt import (
     Prompt,
     TextPrompt,
     TokenizedPrompt,
+    TokenPrompt,
     without_images,
 )
 from castwell.models.chat.template import find_chat_format, written_special_tokens
@@ -82,6 +83,8 @@ class Renderer:
         self._refuse_if_huge(prompt, prefill)
         if isinstance(prompt, TextPrompt):
             tokens = _encode(self._encoder, prompt.document, add_special_tokens=True)
+        elif isinstance(prompt, TokenPrompt):
+            tokens = prompt.tokens
         else:
             answer = self._broken_up(prefill, self._unwritten_names)
             tokens = self._chat_tokens(self._render(prompt, image_texts) + answer)

@@ -42,6 +42,8 @@ from castwell.models.protocol import (
     Split,
     Stats,
     Submit,
+    Tokenize,
+    Tokens,
 )
 from castwell.models.sampling.sampler import BAN, Sampler
 from castwell.models.vision.encoder import EncodedImage, ImageEncoder, Job
@@ -136,9 +138,15 @@ class Preprocessor:
             case Split():
                 splitter = Splitter(self._renderer, request.prompt, request.max_tokens)
                 self._send([Parts(task.id, splitter.parts())])
+            case Tokenize():
+                self._with_images(task, request.prompt, partial(self._tokenize, task, request))
             case Check():
                 compiling = self._grammars.get(request.constraint, task.group.tenant)
                 self._then(task, compiling, partial(self._check, task, request.texts))
+
+    def _tokenize(self, task: _Task, request: Tokenize, images: list[EncodedImage]) -> None:
+        tokens = self._renderer.tokens(request.prompt, image_texts=[each.text for each in images])
+        self._send([Tokens(task.id, tokens, self._renderer.max_model_len)])
 
     def _check(self, task: _Task, texts: list[str], entry: Entry) -> None:
         def reply(accepted: list[bool]) -> None:

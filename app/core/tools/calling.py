@@ -35,7 +35,7 @@ class ToolCaller:
     ) -> None:
         self._asked = request.prompts[0]
         self._priors = priors
-        self._tools = [tool for tool in calling.tools if calling.forced_name in (None, tool.name)]
+        self._tools = calling.callable_tools()
         self.is_optional = calling.choice == "auto"
         self.format = chat_format.tool_format or DESCRIBED_FORMAT
         self.max_calls = _MAX_CALLS

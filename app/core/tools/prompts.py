@@ -36,7 +36,7 @@ def show_tools(prompt: ChatPrompt, calling: CallTools, chat_format: ChatFormat) 
         return _described(prompt, tools)
     options = dict(prompt.template_options)
     if tools:
-        options["tools"] = [{"type": "function", "function": vars(tool)} for tool in tools]
+        options["tools"] = [tool.for_template() for tool in tools]
     return replace(prompt, messages=_renumbered(prompt.messages), template_options=options)
 
 

@@ -58,7 +58,7 @@ class ScriptedModel:
         self.renderer = Renderer(tokenizer, 8192)
 
     def _render(self, messages, **options):
-        tools = [{"type": "function", "function": vars(tool)} for tool in TOOLS]
+        tools = [tool.for_template() for tool in TOOLS]
         options |= self._options
         return self.tokenizer.apply_chat_template(messages, tools, tokenize=False, **options)
 

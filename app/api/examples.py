@@ -7,8 +7,9 @@ import msgspec
 from pydantic import AfterValidator, Field
 
 from castwell.app.api import limits
+from castwell.app.api.bodies import Body
 from castwell.app.api.errors import StatusError
-from castwell.app.api.parsing import Body, count_values
+from castwell.app.api.parsing import count_values
 from castwell.app.core.learning.examples import MAX_RECORD_BYTES, Example, Examples
 from castwell.app.core.requests import Request
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from castwell.app.api import limits
+from castwell.app.api.bodies import Body
 from castwell.app.api.constraints import ConstraintField
 from castwell.app.api.messages import Message
-from castwell.app.api.parsing import Body
 from castwell.app.core.requests import Request
 from castwell.app.core.settings import Settings
 from castwell.grammars.values.locales import locale_name

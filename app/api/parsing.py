@@ -1,37 +1,19 @@
 """Turns a body's bytes into its model, at a cost that is known beforehand."""
 
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import msgspec
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
-from pydantic_core import ErrorDetails
+from pydantic import BaseModel, ValidationError, ValidationInfo
 
 from castwell.app.api import limits
 from castwell.app.api.errors import StatusError
+from castwell.app.api.refusals import refusal
 from castwell.app.core.errors import ServiceError
 
 _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[{]}")
 _DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # 1 and -1, as int8
-
-
-class Body(BaseModel):
-    """A misspelt field is refused: it must never quietly mean free text."""
-
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _keep_few_unknown_fields(cls, data: Any) -> Any:
-        """Each would become an error, and only the first few are reported."""
-        fields = cls.model_fields
-        if not isinstance(data, dict) or len(data) <= len(fields) + limits.REPORTED_ERRORS:
-            return data
-        known = {field.alias or name for name, field in fields.items()}
-        unknown = islice((key for key in data if key not in known), limits.REPORTED_ERRORS)
-        return {key: data[key] for key in [*known.intersection(data), *unknown]}
 
 
 def count_values(json: bytes, max_depth: int = limits.NESTING) -> int:
@@ -86,14 +68,20 @@ def as_json_text(value: object, info: ValidationInfo) -> str | None:
 def parse[M: BaseModel](body: bytes, values: int, model: type[M]) -> tuple[M, int]:
     """`values` is how many the body has. Also return how many the model holds."""
     tally = _Tally(values)
+    result = _validate(_decode(body), model, tally)
+    if isinstance(result, ServiceError):
+        raise result  # out here, it does not keep the decoded body alive
+    return result, tally.decoded - tally.dropped
+
+
+def _validate[M: BaseModel](
+    decoded: dict[str, Any], model: type[M], tally: _Tally
+) -> M | ServiceError:
     try:
-        parsed = model.model_validate(_decode(body), context=tally)
+        return model.model_validate(decoded, context=tally)
     except ValidationError as error:
         problems = error.errors(include_url=False, include_context=False, include_input=False)
-    else:
-        return parsed, tally.decoded - tally.dropped
-    # Raised out here, it does not keep the first error and the decoded body alive.
-    raise _refusal(problems[: limits.REPORTED_ERRORS])
+        return refusal(problems, decoded)
 
 
 def _decode(body: bytes) -> dict[str, Any]:
@@ -106,14 +94,3 @@ def _decode(body: bytes) -> dict[str, Any]:
     if not isinstance(decoded, dict):
         raise ServiceError("invalid_request", "the body must be a JSON object")
     return decoded
-
-
-def _refusal(problems: list[ErrorDetails]) -> ServiceError:
-    paths = [".".join(map(str, problem["loc"])) for problem in problems]
-    sentences = []
-    for path, problem in zip(paths, problems, strict=True):
-        cause = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "extra_forbidden":
-            cause = "unknown field"
-        sentences.append(f"`{path}`: {cause}" if path else cause)
-    return ServiceError("invalid_request", "; ".join(sentences), paths[0] or None)

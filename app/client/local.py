@@ -6,9 +6,10 @@ from contextlib import AsyncExitStack, closing, contextmanager
 import msgspec
 
 from castwell.app.api import native
+from castwell.app.api.bodies import Body
 from castwell.app.api.errors import status_of
 from castwell.app.api.extract import ExtractRequest
-from castwell.app.api.parsing import Body, count_values, parse
+from castwell.app.api.parsing import count_values, parse
 from castwell.app.api.replies import CheckReply, generate_reply, stream_events
 from castwell.app.client.errors import ErrorDetail, StartError, error_for
 from castwell.app.client.transport import Operation

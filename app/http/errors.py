@@ -1,6 +1,7 @@
 """Turns whatever a route raises into a response."""
 
 import logging
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
@@ -20,11 +21,17 @@ ERROR_RESPONSES = {
 }
 
 
-def error_response(request: Request[Any, Any, Any], raised: Exception) -> Response[Any]:
+def error_response(
+    request: Request[Any, Any, Any],
+    raised: Exception,
+    body_of: Callable[[ServiceError], object] = error_body,
+) -> Response[Any]:
     exchange = exchange_of(request.scope)
     error = _as_service_error(raised, exchange.caller.id)
     exchange.error_code = error.code
     status = status_of(error)
+    if error.code == "context_length_exceeded" and "/v1/" in request.scope["path"]:
+        status = 400  # as at OpenAI and Anthropic; LangChain looks for the code under no other
     headers = {}
     if status in (429, 503):
         headers["Retry-After"] = str(error.retry_seconds)
@@ -32,8 +39,7 @@ def error_response(request: Request[Any, Any, Any], raised: Exception) -> Respon
         headers["X-Should-Retry"] = "false"  # the OpenAI SDK obeys this
     if error.code == "body_timeout":
         headers["Connection"] = "close"
-    body = error_body(error)
-    return Response(body, status_code=status, headers=headers, media_type=MediaType.JSON)
+    return Response(body_of(error), status_code=status, headers=headers, media_type=MediaType.JSON)
 
 
 def _as_service_error(error: Exception, request_id: str) -> ServiceError:

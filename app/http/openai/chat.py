@@ -7,9 +7,9 @@ from litestar import Response, post
 from pydantic import Field
 
 from castwell.app.api import limits
+from castwell.app.api.bodies import Body
 from castwell.app.api.fields import MAX_INTEGER
 from castwell.app.api.messages import Messages
-from castwell.app.api.parsing import Body
 from castwell.app.api.replies import Json
 from castwell.app.core.events import Answer, ArgumentsDelta, Event, ReasoningDelta, ToolCall
 from castwell.app.core.requests import Request, ToolChoice

@@ -7,9 +7,9 @@ from litestar import Response, post
 from pydantic import Field, StrictBool, StrictStr, model_validator
 
 from castwell.app.api import limits
+from castwell.app.api.bodies import Body
 from castwell.app.api.fields import Word
 from castwell.app.api.messages import text_of
-from castwell.app.api.parsing import Body
 from castwell.app.api.replies import Json
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.events import final_answer

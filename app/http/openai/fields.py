@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from castwell.app.api import limits
+from castwell.app.api.bodies import Body
 from castwell.app.api.constraints import Choices, ConstraintField, Schema, given, only_one
 from castwell.app.api.fields import GenerationFields, ScoringFields, Word
-from castwell.app.api.parsing import Body
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.requests import CallTools, Request, Tool, ToolChoice
 from castwell.app.core.settings import Settings

@@ -12,10 +12,10 @@ from litestar import Response, post
 from pydantic import BaseModel, Field
 
 from castwell.app.api import limits
+from castwell.app.api.bodies import Body
 from castwell.app.api.errors import error_body
 from castwell.app.api.fields import MAX_INTEGER
 from castwell.app.api.messages import CalledFunction, Content, Message, PastCall, text_of
-from castwell.app.api.parsing import Body
 from castwell.app.api.replies import Json
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.events import Events

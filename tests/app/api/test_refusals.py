@@ -7,6 +7,7 @@ import pytest
 
 from castwell.app.api.bodies import Body, ByType, History
 from castwell.app.api.foreign import ignored, refused, synonyms
+from castwell.app.api.limits import items
 from castwell.app.api.parsing import parse
 from castwell.app.core.errors import ServiceError
 
@@ -32,7 +33,7 @@ class Sample(Body):
     size: int = 7
     content: str | list[Part] = ""
     choice: Literal["auto"] | Part = "auto"
-    prompt: list[str] | list[int] = []  # noqa: RUF012
+    prompt: Annotated[list[str], items(9)] | Annotated[list[int], items(9)] | None = None
 
 
 def parsed(**fields):

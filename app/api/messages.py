@@ -16,8 +16,9 @@ from pydantic import (
 from pydantic_core import from_json
 
 from castwell.app.api import limits
+from castwell.app.api.bodies import Body
 from castwell.app.api.data_urls import decode_data_url
-from castwell.app.api.parsing import Body, counted
+from castwell.app.api.parsing import counted
 from castwell.app.core.requests import INPUT_KEY
 from castwell.models.chat.prompt import MessageImage
 

@@ -23,6 +23,7 @@ PAGES = [
     "README.md",
     "benchmarks/README.md",
     "docs/openai.md",
+    "docs/anthropic.md",
     "docs/python.md",
     "docs/records.md",
     "docs/extraction.md",

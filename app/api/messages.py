@@ -43,7 +43,7 @@ class RefusalPart(BaseModel):
     text: str = Field(alias="refusal", description="What the assistant said instead of an answer.")
 
 
-def _image_in_base64(url: str) -> str:
+def image_in_base64(url: str) -> str:
     """Only the worker parses it, as even a header may take long."""
     content, _ = decode_data_url(url, example="image/jpeg;base64,/9j/")
     if not content:
@@ -65,7 +65,7 @@ class ImagePart(BaseModel):
     data: Annotated[
         str,
         BeforeValidator(_url_of, json_schema_input_type=str | ImageUrl),
-        AfterValidator(_image_in_base64),
+        AfterValidator(image_in_base64),
     ] = Field(alias="image_url", description="A `data:` URL, alone or as an object's `url`.")
 
 

@@ -39,7 +39,7 @@ _FOR_SERVERS = (
 )
 @setting(
     "--api-key",
-    "A key that callers must send as a bearer token. Repeat it for several.",
+    "A key that callers must send, as a bearer token or in X-Api-Key. Repeat it for several.",
     multiple=True,
 )
 @setting("--api-key-file", "A file of keys, one to a line.", type=EXISTING_FILE)

@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
@@ -42,11 +43,21 @@ def guard(settings: Settings) -> Guard:
 
 
 def _key_number(headers: Headers, keys: list[bytes]) -> int:
-    scheme, _, given = headers.get("authorization", "").partition(" ")
-    matches = [hmac.compare_digest(given.strip().encode("latin-1"), key) for key in keys]
-    if scheme.lower() != "bearer" or not any(matches):
-        raise ServiceError("invalid_api_key", "send a valid key as `Authorization: Bearer KEY`")
-    return matches.index(True)
+    for given in _given_keys(headers):
+        matches = [hmac.compare_digest(given.strip().encode("latin-1"), key) for key in keys]
+        if any(matches):
+            return matches.index(True)
+    message = "send a valid key as `Authorization: Bearer KEY` or `X-Api-Key: KEY`"
+    raise ServiceError("invalid_api_key", message)
+
+
+def _given_keys(headers: Headers) -> Iterator[str]:
+    """Anthropic's clients may send both, and a gateway may have a key of its own in either."""
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        yield token
+    if "x-api-key" in headers:
+        yield headers["x-api-key"]
 
 
 def _check_hosts(headers: Headers, allowed: set[str]) -> None:

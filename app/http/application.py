@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
-from litestar import Litestar, get
+from litestar import Litestar, Request, Response, get
 from litestar.datastructures import State
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
@@ -16,6 +16,8 @@ from castwell.app.core.service import Service
 from castwell.app.core.settings import Settings
 from castwell.app.http import health, native, playground
 from castwell.app.http.access import guard
+from castwell.app.http.anthropic.errors import anthropic_error_response, speaks_anthropic
+from castwell.app.http.anthropic.routes import count_tokens, create_message
 from castwell.app.http.body_budget import BodyBudget
 from castwell.app.http.endpoints import load_endpoint
 from castwell.app.http.errors import error_response
@@ -26,6 +28,12 @@ from castwell.app.http.openai.decisions import decisions
 from castwell.app.http.openai.models import list_models
 from castwell.app.http.openai.responses import responses
 from castwell.app.http.requests import HttpRequest, ServerState
+
+
+def _error_response(request: Request[Any, Any, Any], raised: Exception) -> Response[Any]:
+    if speaks_anthropic(request.scope):
+        return anthropic_error_response(request, raised)
+    return error_response(request, raised)
 
 
 class Application:
@@ -54,7 +62,7 @@ class Application:
         )
         app = Litestar(
             self._routes(),
-            exception_handlers={Exception: error_response},
+            exception_handlers={Exception: _error_response},
             guards=[guard(settings)],
             lifespan=lifespan,
             logging_config=None,
@@ -81,6 +89,8 @@ class Application:
             completions,
             responses,
             decisions,
+            create_message,
+            count_tokens,
             health.router,
             openapi_document,
             playground.router(),

@@ -14,6 +14,7 @@ from castwell.app.core.requests import Caller
 _log = logging.getLogger("castwell")
 
 _SCOPE_KEY = "castwell.exchange"
+_ID_HEADERS = (b"x-request-id", b"request-id")  # OpenAI's name for it, and Anthropic's
 _UNLOGGED = ("/health", "/health/live", "/metrics")
 
 
@@ -41,8 +42,8 @@ def with_exchanges(app: ASGIApp, metrics: Metrics) -> ASGIApp:
         async def send_with_id(message: Any) -> None:
             if message["type"] == "http.response.start":
                 exchange.status = message["status"]
-                header = b"x-request-id", exchange.caller.id.encode()
-                message["headers"] = [*message["headers"], header]
+                headers = [(name, exchange.caller.id.encode()) for name in _ID_HEADERS]
+                message["headers"] = [*message["headers"], *headers]
             await send(message)
 
         try:

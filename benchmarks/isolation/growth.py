@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from castwell.app.api import extract, limits, native
+from castwell.app.http.anthropic.request import MessagesRequest
 from castwell.app.http.openai import chat, completions, decisions, responses
 
 BODY_BYTES = 8 << 20
@@ -32,6 +33,8 @@ ROUTES = {
     "/v1/chat/completions": (chat.ChatRequest, {"messages": HELLO, **SHORT}),
     "/v1/completions": (completions.CompletionRequest, {"prompt": "x", **SHORT}),
     "/v1/responses": (responses.ResponsesRequest, {"input": "x", **SHORT}),
+    "/v1/messages": (MessagesRequest, {"messages": HELLO, **SHORT}),
+    "/v1/messages/count_tokens": (MessagesRequest, {"messages": HELLO}),
     "/v1/decisions": (
         decisions.DecisionRequest,
         {"input": "x", "questions": [{"type": "predicate", "instructions": "x"}]},

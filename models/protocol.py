@@ -12,6 +12,7 @@ from castwell.grammars.constraint import (
     ConstraintError,
     SandboxKilledError,
 )
+from castwell.grammars.decoding.quoted import Quoting
 from castwell.grammars.engines import EngineName
 from castwell.models.chat.format import ChatFormat
 from castwell.models.chat.prompt import ChatPrompt, Prompt
@@ -77,9 +78,8 @@ class Sampling(msgspec.Struct, frozen=True):
 
 
 class Budget(msgspec.Struct, frozen=True):
-    max_tokens: int | None = None  # None for the rest of the context
+    max_tokens: int | None = None  # the rest of the context, if that is less or this is None
     on_length: OnLength = "error"  # if the budget ends before the constraint does
-    on_short_context: Literal["error", "shrink"] = "error"  # if `max_tokens` does not fit
     spent: int = 0  # of `max_tokens`, on earlier parts of the answer
 
 
@@ -97,6 +97,7 @@ class Prefill(msgspec.Struct, frozen=True):
     text: str = ""
     allows_space: bool = False  # a space may follow, and is then no part of the new text
     is_nested: bool = False  # the new text is the last value of an object that is open here
+    quoting: Quoting | None = None  # the new text is a string that is open here
 
 
 class Report(msgspec.Struct, frozen=True):
@@ -134,6 +135,13 @@ class Generate(msgspec.Struct, frozen=True):
     report: Report = Report()
     values: Values = Values()
     grounding: Grounding | None = None
+    stopping: Stopping = Stopping()
+    markup: tuple[str, ...] = ()  # those of the stop strings that end a text however short it is
+
+    @property
+    def begun_text(self) -> str:
+        """The caller's text, if the new one goes straight on from it."""
+        return "" if self.prefill.text else self.prompt.begun_text
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -162,8 +170,7 @@ class Tokenize(msgspec.Struct, frozen=True):
     """Give a prompt's tokens. The reply is Tokens."""
 
     prompt: Prompt
-    add_special_tokens: bool = True  # to a text
-    add_generation_prompt: bool = True  # to a chat
+    is_literal: bool = False  # whether special tokens' names in a text stay text
     with_pieces: bool = False
 
 
@@ -281,6 +288,7 @@ class Done(msgspec.Struct, tag=True):
     confidence: dict[str, float] | None = None
     ambiguous: list[str] = []
     evidence: list[Evidence] = []
+    stop_token: int | None = None
 
 
 class Checked(msgspec.Struct, tag=True):
@@ -293,6 +301,7 @@ class Checked(msgspec.Struct, tag=True):
 class ReasoningFound(msgspec.Struct, tag=True):
     id: str
     opening: str | None  # the prefill that begins the reasoning, or None if there will be none
+    room: int = 0  # the tokens of the context that a thought and an answer can share
 
 
 class Parts(msgspec.Struct, tag=True):

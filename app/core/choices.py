@@ -27,8 +27,7 @@ def choices_to_score(request: Request) -> list[str] | None:
     is_plain = sampling == Sampling(temperature=sampling.temperature, seed=sampling.seed)
     if request.score is None:
         is_chat = isinstance(request.prompts[0], ChatPrompt)
-        needs_tokens = request.stop or request.report.logprobs is not None
-        can_score = len(choices) > 1 and is_plain and is_chat and not needs_tokens
+        can_score = len(choices) > 1 and is_plain and is_chat and not request.needs_tokens
         return choices if can_score and labels.are_few(choices) else None
 
     if len(choices) > MAX_CHOICES:

@@ -16,6 +16,7 @@ from castwell.app.core.extraction.taught import as_extraction, fitting_tuning
 from castwell.app.core.learning.tuning import Tuning
 from castwell.app.core.model import Model
 from castwell.app.core.outline import outline
+from castwell.app.core.prefill import with_begun_answer
 from castwell.app.core.requests import CallTools, Decide, Extract, Request, Validate
 from castwell.app.core.scoring import USEFUL_PLACES
 from castwell.app.core.tools.calling import ToolCaller
@@ -39,10 +40,8 @@ class Prepared(NamedTuple):
 
 
 def prepare(request: Request, model: Model) -> Prepared:
-    _check_images(request, model)
+    request = _checked(request, model)
     method = request.method
-    if isinstance(method, CallTools):
-        _check_tools(method)
     tuning = fitting_tuning(request, model)
     if isinstance(method, Extract):
         return _prepare_extraction(request, method, model, tuning)
@@ -54,7 +53,7 @@ def prepare(request: Request, model: Model) -> Prepared:
             return prepared_extraction._replace(write=write)
         return prepared_extraction
 
-    prompts = shown_prompts(request, model)
+    prompts = [_complete_prompt(prompt, request, model) for prompt in request.prompts]
     prepared = partial(Prepared, request, prompts)
     if isinstance(method, Validate):
         return prepared(partial(answer_validated, method, AnswerWriter.answer))
@@ -72,9 +71,21 @@ def prepare(request: Request, model: Model) -> Prepared:
     return prepared(AnswerWriter.answer)
 
 
-def shown_prompts(request: Request, model: Model) -> list[Prompt]:
-    """Return the prompts with what the server adds: a schema's outline, and the tools."""
-    return [_complete_prompt(prompt, request, model) for prompt in request.prompts]
+def shown_prompt(request: Request, model: Model) -> Prompt:
+    """Return the first prompt with what the server adds: a schema's outline, and the tools."""
+    request = _checked(request, model)
+    return _complete_prompt(request.prompts[0], request, model)
+
+
+def _checked(request: Request, model: Model) -> Request:
+    _check_images(request, model)
+    if isinstance(request.method, CallTools):
+        _check_tools(request.method)
+    max_tokens = request.budget.max_tokens
+    if max_tokens is not None and request.stopping.min_new_tokens > max_tokens:
+        message = f"`min_tokens` is more than `max_tokens`, which is {max_tokens:,}"
+        raise ServiceError("invalid_request", message, "min_tokens")
+    return with_begun_answer(request, model.chat_format)
 
 
 def _check_images(request: Request, model: Model) -> None:

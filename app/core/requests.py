@@ -122,6 +122,13 @@ class Request:
     report: Report = field(default_factory=Report)
     method: CallTools | Decide | Extract | Validate | None = None  # None just writes the text
 
+    @property
+    def needs_tokens(self) -> bool:
+        """Whether it asks for something that only a text decoded token by token has."""
+        is_begun = any(isinstance(each, ChatPrompt) and each.begun for each in self.prompts)
+        has_stops = bool(self.stop) or self.stopping != Stopping()
+        return is_begun or has_stops or self.report.logprobs is not None
+
     def with_instruction(self, instruction: str) -> Request:
         """Only a chat has a place for one."""
         prompts = [

@@ -9,7 +9,7 @@ from castwell.app.core.events import Events
 from castwell.app.core.learning.tuning import Tuning, read_tunings
 from castwell.app.core.metrics import Metrics
 from castwell.app.core.model import Model
-from castwell.app.core.preparation import Prepared, prepare, shown_prompts
+from castwell.app.core.preparation import Prepared, prepare, shown_prompt
 from castwell.app.core.queue import Group, RequestQueue
 from castwell.app.core.requests import Caller, Request
 from castwell.app.core.scoring import Priors
@@ -64,7 +64,7 @@ class Service:
 
     def shown_prompt(self, request: Request) -> Prompt:
         """Return the first prompt as the model would read it. It is work of the same kind."""
-        return shown_prompts(request, self._model(request))[0]
+        return shown_prompt(request, self._model(request))
 
     def _model(self, request: Request) -> Model:
         ready = self.queue.ready

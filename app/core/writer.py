@@ -16,6 +16,7 @@ from castwell.app.core.events import Answer, Events, ReasoningDelta
 from castwell.app.core.queue import Group
 from castwell.app.core.requests import Request
 from castwell.grammars.constraint import Constraint
+from castwell.grammars.decoding.quoted import Quoting
 from castwell.models.chat.format import ChatFormat
 from castwell.models.chat.prompt import ChatPrompt, Prompt
 from castwell.models.protocol import (
@@ -33,6 +34,7 @@ from castwell.models.protocol import (
 )
 
 _DEFAULT_REASONING_TOKENS = 2048
+_ANSWER_ROOM = 256  # tokens at the context's end, which a thought may not take
 # Markup that tokenizers join to what follows it, as in `=get` or `")]`.
 _JOINED_END = re.compile(r"""(?:[=.\[ ]|["'\]}]*\))\Z""")
 _MAX_JOINED_CHARACTERS = 4
@@ -78,6 +80,7 @@ class AnswerWriter:
     def finish(self, done: Done) -> Answer:
         done = replace(done, usage=self._usage or done.usage)
         answer = Answer(done, self._reasoning, self._reasoning_tokens)
+        answer.stop_reason = done.stop_token
         if done.stopped_by in self.request.stop:  # rather than by a tool's markup
             answer.stop_reason = done.stopped_by
         return answer
@@ -96,9 +99,9 @@ class AnswerWriter:
         reasoning = self.chat_format.reasoning
         self.prefill = found.opening
         self._reasoning = ""
-        max_tokens = self._reasoning_budget(min_answer_tokens)
+        max_tokens = self._reasoning_budget(min_answer_tokens, found.room)
         if max_tokens > 0:
-            budget = Budget(max_tokens, on_short_context="shrink")
+            budget = Budget(max_tokens)
             report = Report(stream=self.request.report.stream)
             thinking = self._next_request(None, budget, (reasoning.end,), report)
             async for delta in self._write(thinking, self.request.constraint_param):
@@ -115,11 +118,15 @@ class AnswerWriter:
         found = await self.group.ask(FindReasoning(prompt), ReasoningFound)
         return "" if found.opening is None else self.chat_format.reasoning.closed(found.opening)
 
-    def _reasoning_budget(self, min_answer_tokens: int) -> int:
+    def _reasoning_budget(self, min_answer_tokens: int, room: int) -> int:
+        """`room` is what the context has left."""
         asked = self.request.max_reasoning_tokens
         max_tokens = self.request.budget.max_tokens
-        if max_tokens is None:
-            return _DEFAULT_REASONING_TOKENS if asked is None else asked
+        if max_tokens is None or max_tokens > room:
+            if asked is None:
+                asked = _DEFAULT_REASONING_TOKENS
+            for_answer = max(min_answer_tokens, min(room // 2, _ANSWER_ROOM))
+            return min(asked, room - for_answer)
         if asked is None:
             asked = min(_DEFAULT_REASONING_TOKENS, max_tokens // 2)
         return min(asked, max_tokens - min_answer_tokens)
@@ -134,6 +141,9 @@ class AnswerWriter:
         request = self.request
         stop = (*request.stop, *also_stop_at) if also_stop_at else request.stop
         writing = self._next_request(request.constraint, self._budget_left(), stop, request.report)
+        tokens_due = max(request.stopping.min_new_tokens - writing.budget.spent, 0)
+        stopping = replace(request.stopping, min_new_tokens=tokens_due)
+        writing = replace(writing, stopping=stopping, markup=also_stop_at)
         if isinstance(self.prompt, ChatPrompt) and not request.constraint:
             also_ban += self.chat_format.reasoning.reserved
         if also_ban:
@@ -157,6 +167,14 @@ class AnswerWriter:
         allows_space = schema.argument_syntax is None
         writing = replace(writing, prefill=Prefill(self.prefill, allows_space, is_nested))
         return self._write(writing, "tools")
+
+    def write_input(self, grammar: Constraint, quoting: Quoting) -> AsyncIterator[Delta]:
+        """Write a custom tool's input, in a string that the prefill has opened."""
+        report = Report(stream=self.request.report.stream)
+        writing = self._next_request(grammar, self._budget_left(), (), report)
+        return self._write(
+            replace(writing, prefill=Prefill(self.prefill, quoting=quoting)), "tools"
+        )
 
     async def peek_choice(self, options: list[str]) -> int:
         """Return the index of the text with which the model would go on."""
@@ -183,14 +201,13 @@ class AnswerWriter:
         stop: tuple[str, ...],
     ) -> Done:
         """What the model writes here is no part of the answer, and costs none of its budget."""
-        budget = Budget(max_tokens, self.request.budget.on_length, on_short_context="shrink")
+        budget = Budget(max_tokens, self.request.budget.on_length)
         peeking = self._next_request(constraint, budget, stop, Report())
         done = await self.group.ask(replace(peeking, prefill=Prefill(prefill)), Done, "tools")
         self.count(done.usage, written=0)
         return done
 
     def _budget_left(self) -> Budget:
-        """Only the caller's own prompt and `max_tokens` are refused for not fitting the context."""
         if self._usage is None:
             return self.request.budget
         budget = self.request.budget
@@ -200,7 +217,7 @@ class AnswerWriter:
                 f"the budget ended before the answer did: `max_tokens` is {budget.max_tokens:,}"
             )
             raise ServiceError("max_tokens_reached", message, "max_tokens")
-        return replace(budget, on_short_context="shrink", spent=spent)
+        return replace(budget, spent=spent)
 
     def _next_request(
         self, constraint: Constraint | None, budget: Budget, stop: tuple[str, ...], report: Report

@@ -34,11 +34,13 @@ def _cheapest_plan(cursor: Cursor, segmenter: Segmenter, fuel: Fuel) -> Plan | N
     return None
 
 
+def find_plan_from(start: Cursor, vocabulary: Vocabulary, bans: Bans) -> Plan | None:
+    return _cheapest_plan(start, Segmenter(vocabulary, bans.tokens), Fuel(_FIRST_SEARCH_FUEL))
+
+
 def find_first_plan(form: Form, vocabulary: Vocabulary, bans: Bans) -> Plan:
     """Find a whole text that gets round the bans. This can take seconds."""
-    segmenter = Segmenter(vocabulary, bans.tokens)
-    start = form.as_written(bans.guard(form.start()))
-    plan = _cheapest_plan(start, segmenter, Fuel(_FIRST_SEARCH_FUEL))
+    plan = find_plan_from(form.as_written(bans.guard(form.start())), vocabulary, bans)
     if plan is None:
         raise DeadEndError("`bad_words` and `logit_bias` ban every text that the constraint allows")
     return plan

@@ -6,15 +6,23 @@ that leaves a way to finish. If it takes none, `recover` follows a plan or rolls
 
 from dataclasses import dataclass, field
 
-from castwell.grammars.constraint import BudgetTooSmallError
+from castwell.grammars.constraint import BudgetTooSmallError, DeadEndError
 from castwell.grammars.cursor import Cursor, FreeCursor
 from castwell.grammars.decoding.bans import NO_BANS, Bans
-from castwell.grammars.decoding.closing import FUEL_PER_TOKEN, Plan, Planner, find_first_plan
+from castwell.grammars.decoding.closing import (
+    FUEL_PER_TOKEN,
+    Plan,
+    Planner,
+    find_first_plan,
+    find_plan_from,
+)
 from castwell.grammars.decoding.compiled import Compiled
+from castwell.grammars.decoding.ends import USUAL_ENDS, Ends
 from castwell.grammars.decoding.loops import has_looped
 from castwell.grammars.decoding.masks import Masks
 from castwell.grammars.decoding.matcher import LazyMatcher
 from castwell.grammars.decoding.output import Output
+from castwell.grammars.decoding.quoted import QuotedCursor
 from castwell.grammars.decoding.release import Release
 from castwell.grammars.decoding.rollback import Rollback
 from castwell.grammars.search import Fuel
@@ -45,6 +53,8 @@ class Guide:
         start: Cursor | None = None,
         is_nested: bool = False,
         continues_text: bool = False,
+        given: bytes = b"",
+        ends: Ends = USUAL_ENDS,
     ) -> None:
         """With `closing`, the text is steered to an end within the budget.
 
@@ -53,11 +63,16 @@ class Guide:
         `start` stands in for the constraint's own first cursor, and must honour the bans.
         With `is_nested`, the text ends an outer object, and its last token may close that too.
         With `continues_text`, free text goes on from the prompt, and so keeps its first space.
+        `given` is how the caller has begun the text, and `start` has read it.
         """
         self.compiled = compiled
         self._vocabulary = vocabulary
         self._banned_tokens = bans.tokens
-        self.allows_any_text = compiled is None and not bans
+        self._is_free = compiled is None and not bans and not given
+        self.ends = ends
+        self._end_tokens = ends.stop_tokens
+        if not ends.ignore_eos:
+            self._end_tokens = ends.stop_tokens.union(vocabulary.end_tokens)
         self._always_plans = compiled is not None and bool(bans)
 
         start = start or bans.guard(compiled.start if compiled else FreeCursor())
@@ -66,22 +81,30 @@ class Guide:
         # A SentencePiece model begins its answer with a space that is no part of it.
         is_an_answer = compiled is not None or not continues_text
         drops_space = drops_space or (is_an_answer and vocabulary.drops_leading_space)
-        if drops_space and compiled and start.advance(b" "):
+        if given or (drops_space and compiled and start.advance(b" ")):
             drops_space = False
 
-        self.output = Output(start, vocabulary, drops_space)
+        self.output = Output(start, vocabulary, drops_space, given)
         self._overshoots = vocabulary.overshoots if is_nested else {}
         new_matcher = None
-        if compiled and compiled.form.has_masks:
+        is_quoted = isinstance(start, QuotedCursor)
+        if compiled and compiled.form.has_masks and not is_quoted:
             new_matcher = compiled.new_matcher
         matcher = LazyMatcher(new_matcher)
-        self.masks = Masks(self.output, matcher, also_allowed=list(self._overshoots))
+        self.masks = Masks(self.output, matcher, list(self._overshoots), list(ends.stop_tokens))
         self.planner = Planner(self.output, bans, budget, closes=closing and compiled is not None)
         self.release = Release(self.output, self.planner)
         self._rollback = Rollback(self.output, self.planner)
         self._offers = _Offers()
         self.chose_to_end = False
+        self.stop_token: int | None = None  # if the model chose one
         self.is_looping = False
+        if compiled and (given or is_quoted):  # the constraint's own first plan does not apply
+            first_plan = find_plan_from(start, vocabulary, bans)
+            if first_plan is None:
+                raise DeadEndError(
+                    "no text that the constraint and the bans allow goes on from here"
+                )
         if compiled:
             self._check_budget(compiled, bans, first_plan)
 
@@ -90,10 +113,19 @@ class Guide:
         needed = compiled.min_tokens
         if bans and needed <= budget:
             first_plan = first_plan or find_first_plan(compiled.form, self._vocabulary, bans)
+        if first_plan:
             self.planner.plan = first_plan.text
             needed = first_plan.token_count
         if needed > budget:
             raise BudgetTooSmallError(f"the constraint needs at least {needed} tokens")
+
+    @property
+    def allows_any_text(self) -> bool:
+        return self._is_free and self._is_long_enough
+
+    @property
+    def _is_long_enough(self) -> bool:
+        return len(self.output.tokens) >= self.ends.min_new_tokens
 
     @property
     def is_finished(self) -> bool:
@@ -121,9 +153,16 @@ class Guide:
         if token in self._banned_tokens:
             return False
         cursor = self.output.cursor
+        if self._would_end(token):
+            return self._is_long_enough
         if not self._vocabulary.tokens[token]:
-            return token in self._vocabulary.end_tokens and cursor.is_accepting
+            # As in vLLM, an end token that is ignored is still read by the model.
+            is_ignored = self.compiled is None and token in self._vocabulary.end_tokens
+            return is_ignored and self._is_long_enough
         return cursor.advance(self.output.next_bytes(token)) is not None
+
+    def _would_end(self, token: int) -> bool:
+        return token in self._end_tokens and self.output.cursor.is_accepting
 
     def offer(self, token: int, after: Cursor | None = None) -> bool:
         """Take the token if it may come next. Pass the cursor after it, if that is known."""
@@ -131,9 +170,13 @@ class Guide:
         if token in self._banned_tokens:
             return False
         cursor = self.output.cursor
-        if not self._vocabulary.tokens[token]:
-            self.chose_to_end = self.allows(token)
+        if self._would_end(token):
+            self.chose_to_end = self._is_long_enough
+            if self.chose_to_end and token in self.ends.stop_tokens:
+                self.stop_token = token
             return self.chose_to_end
+        if not (self._vocabulary.tokens[token] or self.allows(token)):
+            return False
 
         data = self.output.next_bytes(token)
         after = after or cursor.advance(data)

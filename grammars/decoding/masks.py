@@ -11,12 +11,20 @@ Mask = NDArray[np.bool_]
 
 
 class Masks:
-    def __init__(self, output: Output, matcher: LazyMatcher, also_allowed: list[int]) -> None:
+    def __init__(
+        self, output: Output, matcher: LazyMatcher, also_allowed: list[int], stop_tokens: list[int]
+    ) -> None:
+        self._stop_tokens = stop_tokens
         self._also_allowed = also_allowed
         self._output = output
         self._vocabulary = output.vocabulary
         self._matcher = matcher
-        self._converted_tokens: list[int] = []  # spell the text, with its values converted
+        self._given_tokens: tuple[int, ...] = ()
+        if output.text:
+            self._given_tokens = self._vocabulary.encode_uncached(bytes(output.text))
+        self._converted_tokens = list(
+            self._given_tokens
+        )  # spell the text, with its values converted
         self._tokens_converted = 0  # how many of the output's tokens those stand for
         self.are_loose = False  # one has allowed many tokens where the cursor allows few
 
@@ -54,6 +62,10 @@ class Masks:
                 octets[index] |= 1 << bit
             else:
                 octets[index] &= 0xFF ^ (1 << bit)
+        if may_end:
+            for token in self._stop_tokens:
+                index, bit = divmod(token, 8)
+                octets[index] |= 1 << bit
         return True
 
     def _engine_can_follow(self, cursor: Cursor) -> bool:
@@ -85,10 +97,13 @@ class Masks:
         if self._output.drops_next_space:
             allowed[ord(" ")] = True
         allowed.append(cursor.is_accepting)  # for tokens without bytes
-        return np.array(allowed)[self._vocabulary.first_bytes]
+        mask: Mask = np.array(allowed)[self._vocabulary.first_bytes]
+        if cursor.is_accepting:
+            mask[self._stop_tokens] = True
+        return mask
 
     def reset(self) -> None:
         """Call this when tokens have been taken back."""
         self._matcher.reset()
-        self._converted_tokens = []
+        self._converted_tokens = list(self._given_tokens)
         self._tokens_converted = 0

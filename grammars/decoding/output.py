@@ -7,15 +7,21 @@ from castwell.grammars.vocabulary import Vocabulary
 
 
 class Output:
-    def __init__(self, start: Cursor, vocabulary: Vocabulary, drops_space: bool) -> None:
-        """With `drops_space`, a space at the start of the first token is no part of the text."""
+    def __init__(
+        self, start: Cursor, vocabulary: Vocabulary, drops_space: bool, given: bytes = b""
+    ) -> None:
+        """With `drops_space`, a space at the start of the first token is no part of the text.
+
+        The text begins with `given`, which the caller wrote. The first token has its last space.
+        """
+        self.given = given
         self.vocabulary = vocabulary
         self.drops_space = drops_space
         self.tokens: list[int] = []
-        self.text = bytearray()
+        self.text = bytearray(given.removesuffix(b" "))
         self.cursor = start
         self._cursors = [start]
-        self._lengths = [0]
+        self._lengths = [len(self.text)]
 
     @property
     def drops_next_space(self) -> bool:

@@ -4,7 +4,8 @@ import json
 
 import msgspec
 
-from castwell.grammars.constraint import ArgumentSyntax
+from castwell.grammars.constraint import ArgumentSyntax, Notation
+from castwell.grammars.decoding.quoted import Quoting
 from castwell.grammars.forms.arguments.moves import write_arguments
 from castwell.models.chat import history
 from castwell.models.chat.prompt import Message
@@ -16,6 +17,7 @@ def call_id(number: int) -> str:
 
 
 FIRST_CALL_ID = call_id(0)
+_PROBE = "Something said"
 
 
 class ToolFormat(msgspec.Struct, frozen=True):
@@ -56,6 +58,13 @@ class ToolFormat(msgspec.Struct, frozen=True):
         if self.argument_syntax is None:
             return self.gap + arguments
         return write_arguments(self.argument_syntax, arguments) or arguments
+
+    def open_string(self, key: str) -> tuple[str, Quoting]:
+        """For arguments of one string: return their text up to its start, and how it ends."""
+        opening, _, _ = self.written(json.dumps({key: _PROBE})).partition(_PROBE)
+        notation = self.argument_syntax.top if self.argument_syntax else Notation()
+        closing = notation.quote or notation.after_value.rstrip()
+        return opening, Quoting(closing, has_escapes=closing in ('"', "'"))
 
     def markup(self, calls: list[Message]) -> str:
         """Return the text of a message's `tool_calls`."""

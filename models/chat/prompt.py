@@ -4,7 +4,7 @@ Requests share cached prefixes only if their `cache_salt` is the same.
 """
 
 from itertools import takewhile
-from typing import Any, TypedDict
+from typing import Any, ClassVar, TypedDict
 
 import msgspec
 
@@ -43,6 +43,9 @@ class TextPrompt(msgspec.Struct, frozen=True, tag=True):
 
     document: str
     cache_salt: str = ""
+    add_special_tokens: bool = True  # such as the tokenizer's start token
+
+    begun_text: ClassVar[str] = ""
 
     def callers_texts(self) -> tuple[list[str], list[str]]:
         return [], [self.document]
@@ -57,15 +60,19 @@ class TokenPrompt(msgspec.Struct, frozen=True, tag=True):
     tokens: list[int]
     cache_salt: str = ""
 
-    @property
-    def document(self) -> None:
-        return None
+    document: ClassVar[None] = None
+    begun_text: ClassVar[str] = ""
 
     def images(self) -> list[MessageImage]:
         return []
 
-    def callers_texts(self) -> tuple[list[str], list[str]]:
-        return [], []
+
+class BegunAnswer(msgspec.Struct, frozen=True):
+    """How the caller has begun the assistant's message."""
+
+    text: str
+    thought: str = ""  # comes before the text
+    is_thinking: bool = False  # the thought has not ended, so there is no text yet
 
 
 class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
@@ -76,6 +83,12 @@ class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
     heading: str = ""  # goes at the start of the conversation, in the user's first message
     template_options: dict[str, Any] = {}
     cache_salt: str = ""
+    add_generation_prompt: bool = True  # the header of the assistant's next message
+    begun: BegunAnswer | None = None
+
+    @property
+    def begun_text(self) -> str:
+        return self.begun.text if self.begun else ""
 
     def with_instruction(self, instruction: str) -> ChatPrompt:
         return msgspec.structs.replace(self, instructions=(*self.instructions, instruction))
@@ -116,3 +129,4 @@ class TokenizedPrompt(msgspec.Struct, frozen=True):
     tokens: list[int]
     data: bytes  # the tokens' bytes, end to end, with SPECIAL_TOKEN_BYTE for each that has none
     document_offsets: tuple[int, int] | None = None  # its start and end in `data`
+    prefill_tokens: int = 0  # the last so many are the answer so far, and not the caller's prompt

@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 from castwell.grammars.vocabulary import Vocabulary
 from castwell.models.chat.prompt import (
     SPECIAL_TOKEN_BYTE,
+    BegunAnswer,
     ChatPrompt,
     Message,
     Prompt,
@@ -21,13 +22,15 @@ from castwell.models.chat.prompt import (
     TokenPrompt,
     without_images,
 )
-from castwell.models.chat.template import find_chat_format, written_special_tokens
+from castwell.models.chat.template import find_answer_gap, find_chat_format, written_special_tokens
 from castwell.models.errors import RequestError
 
 _PLAIN_TEMPLATE = (
     "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}Assistant:"
 )
 _MAX_BYTES_PER_TOKEN = 32
+# Clients match these words: LiteLLM and Anthropic's the first, and LangChain the last.
+_TOO_LONG = "the prompt is too long, and exceeds the context window"
 _PROBE = "Something said"
 
 
@@ -72,6 +75,7 @@ class Renderer:
         # Some vision models' templates show only content that is a list of parts.
         probe = [{"role": "user", "content": _PROBE}]
         self._needs_parts = bool(image_names) and _PROBE not in self._apply_template(probe, {})
+        self._answer_gap = find_answer_gap(tokenizer) if tokenizer.chat_template else " "
 
     def tokens(
         self, prompt: Prompt, prefill: str = "", image_texts: Sequence[str] = ()
@@ -80,27 +84,53 @@ class Renderer:
 
         `image_texts` replace the placeholders of the first images.
         """
-        self._refuse_if_huge(prompt, prefill)
+        self.refuse_if_huge(prompt, prefill)
         if isinstance(prompt, TextPrompt):
-            tokens = _encode(self._encoder, prompt.document, add_special_tokens=True)
-        elif isinstance(prompt, TokenPrompt):
-            tokens = prompt.tokens
-        else:
-            answer = self._broken_up(prefill, self._unwritten_names)
-            tokens = self._chat_tokens(self._render(prompt, image_texts) + answer)
-        if not tokens:
-            raise RequestError("invalid_request", "the prompt is empty", "prompt")
-        return tokens
+            return _encode(self._encoder, prompt.document, prompt.add_special_tokens)
+        if isinstance(prompt, TokenPrompt):
+            return prompt.tokens
+        text = self._render(prompt, image_texts)
+        if prompt.begun:
+            text += self._begun_answer(prompt.begun, text)
+        if prompt.begun_text and not prefill:  # the next token has the space
+            text = text.removesuffix(" ")
+        return self._chat_tokens(text + self._broken_up(prefill, self._unwritten_names))
+
+    def _begun_answer(self, begun: BegunAnswer, rendered_prompt: str) -> str:
+        """Unlike a template's rendering of a last message, this is what the model would write."""
+        reasoning = self.chat_format.reasoning
+        text: str = self._broken_up(begun.text, self._special_names)
+        opening = None
+        if self.chat_format.may_reason:
+            opening = self.chat_format.reasoning_opening(rendered_prompt)
+        if opening is None and not (begun.thought or begun.is_thinking):
+            return text if text.startswith(" ") else self._answer_gap + text
+        if opening is None:
+            opening = reasoning.opening
+        thought: str = opening + self._broken_up(begun.thought, self._special_names)
+        return thought if begun.is_thinking else reasoning.closed(thought) + text
 
     def tokenize(
         self, prompt: Prompt, prefill: str, vocabulary: Vocabulary, image_texts: Sequence[str] = ()
     ) -> TokenizedPrompt:
         tokens = self.tokens(prompt, prefill, image_texts)
-        data = b"".join(vocabulary.tokens[token] or SPECIAL_TOKEN_BYTE for token in tokens)
-        return TokenizedPrompt(tokens, data, _document_offsets(prompt, prefill, data))
+        if not tokens:
+            raise RequestError("invalid_request", "the prompt is empty", "prompt")
+        pieces = [vocabulary.tokens[token] or SPECIAL_TOKEN_BYTE for token in tokens]
+        data = b"".join(pieces)
+        offsets = _document_offsets(prompt, prefill, data)
+        return TokenizedPrompt(tokens, data, offsets, _count_within(pieces, prefill))
 
-    def literal_tokens(self, text: str) -> list[int]:
-        return _encode(self._literal_encoder, text, add_special_tokens=False)
+    def literal_tokens(self, text: str, add_special_tokens: bool = False) -> list[int]:
+        return _encode(self._literal_encoder, text, add_special_tokens)
+
+    def token_names(self, tokens: list[int]) -> list[str]:
+        """A model may have more ids than its tokenizer uses."""
+        return [self._encoder.id_to_token(token) or "" for token in tokens]
+
+    def decode(self, tokens: list[int]) -> str:
+        (text,) = self._encoder.decode_batch([tokens], skip_special_tokens=False)
+        return str(text)
 
     def token_starts(self, text: str) -> list[int]:
         """Return the character at which each token of a text begins."""
@@ -113,15 +143,17 @@ class Renderer:
 
     def too_long(self, size: str) -> RequestError:
         holds = f"the model's context holds {self.max_model_len:,} tokens"
-        message = f"the prompt has {size}, but {holds}"
+        message = f"{_TOO_LONG}: it has {size}, but {holds}"
         return RequestError("context_length_exceeded", message, "prompt")
 
     def reasoning_opening(self, prompt: ChatPrompt) -> str | None:
         """Return the prefill that begins the model's reasoning, or None if there will be none."""
-        self._refuse_if_huge(prompt)
+        if prompt.begun:
+            return "" if prompt.begun.is_thinking else None
+        self.refuse_if_huge(prompt)
         return self.chat_format.reasoning_opening(self._render(prompt))
 
-    def _refuse_if_huge(self, prompt: Prompt, prefill: str = "") -> None:
+    def refuse_if_huge(self, prompt: Prompt, prefill: str = "") -> None:
         if isinstance(prompt, ChatPrompt):
             messages = list(map(without_images, prompt.messages))
             prompt = msgspec.structs.replace(prompt, messages=messages)
@@ -135,7 +167,8 @@ class Renderer:
             message = f"`{min(reserved)}` is not a template variable"
             raise RequestError("invalid_request", message, "chat_template_kwargs")
         messages = self.chat_format.for_template(prompt.conversation())
-        text = self._apply_template(list(map(self._shown, messages)), prompt.template_options)
+        shown = list(map(self._shown, messages))
+        text = self._apply_template(shown, prompt.template_options, prompt.add_generation_prompt)
         image_count = len(prompt.images())
         if not image_count:
             return text
@@ -153,13 +186,15 @@ class Renderer:
             return message
         return without_images(message) | {"content": _parts_of(message)}
 
-    def _apply_template(self, messages: list[Message], options: dict[str, Any]) -> str:
+    def _apply_template(
+        self, messages: list[Message], options: dict[str, Any], add_generation_prompt: bool = True
+    ) -> str:
         try:
             text: str = self._tokenizer.apply_chat_template(
                 self.chat_format.with_calls_shown(self._broken_up(messages, self._special_names)),
                 chat_template=self._fallback_template,
                 tokenize=False,
-                add_generation_prompt=True,
+                add_generation_prompt=add_generation_prompt,
                 **self._broken_up(options, self._special_names),
             )
         except (TemplateError, TypeError, ValueError, RecursionError) as error:
@@ -217,6 +252,18 @@ def _encode(encoder: Tokenizer, text: str, add_special_tokens: bool) -> list[int
     """Unlike `encode`, this lets go of the GIL, so a long prompt does not stop the step loop."""
     (encoding,) = encoder.encode_batch_fast([text], add_special_tokens=add_special_tokens)
     return list(encoding.ids)
+
+
+def _count_within(pieces: list[bytes], prefill: str) -> int:
+    """Return how many of the last tokens hold nothing but the prefill."""
+    bytes_left = len(prefill.encode())
+    count = 0
+    for piece in reversed(pieces):
+        bytes_left -= len(piece)
+        if bytes_left < 0:
+            break
+        count += 1
+    return count
 
 
 def _document_offsets(prompt: Prompt, prefill: str, data: bytes) -> tuple[int, int] | None:

@@ -27,8 +27,11 @@ class Splitter:
         self._document = prompt.document or ""
         taken = len(renderer.tokens(replace(prompt, document="")))
         context = renderer.max_model_len
-        for_answer = max_tokens or max(context // _ANSWER_SHARE, _MIN_ANSWER_TOKENS)
-        self._part_tokens = context - taken - for_answer - _SLACK_TOKENS
+        room = context - taken - _SLACK_TOKENS
+        for_answer = max(context // _ANSWER_SHARE, _MIN_ANSWER_TOKENS)
+        if max_tokens and max_tokens <= max(room - _MIN_PART_TOKENS, for_answer):
+            for_answer = max_tokens
+        self._part_tokens = room - for_answer
         if self._part_tokens < _MIN_PART_TOKENS:
             size = f"{taken:,} tokens without the document, and its answer needs {for_answer:,}"
             raise renderer.too_long(size)

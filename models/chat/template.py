@@ -75,6 +75,13 @@ def _render(tokenizer: Any, messages: list[Message], **options: Any) -> str:
         return ""
 
 
+def find_answer_gap(tokenizer: Any) -> str:
+    """Return the space, if any, that an answer's first token has and the prompt leaves to it."""
+    prompt = _render(tokenizer, [_QUESTION], add_generation_prompt=True)
+    answered = _render(tokenizer, [_QUESTION, _ANSWER])
+    return " " if answered.startswith(f"{prompt} {_SAID}") else ""
+
+
 def _unthinking_prompt(tokenizer: Any) -> str:
     return _render(tokenizer, [_QUESTION], add_generation_prompt=True, enable_thinking=False)
 

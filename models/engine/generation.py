@@ -23,6 +23,7 @@ class Generation(Sequence):
     guide: Guide
     sampler: Sampler
     stop: tuple[str, ...] = ()
+    markup: tuple[str, ...] = ()
     report: Report = field(default_factory=Report)
     forced: list[int] | None = None  # the tokens to score instead of sampling
     grounder: Grounder | None = None  # chooses the tokens of an extraction
@@ -32,7 +33,7 @@ class Generation(Sequence):
     allowance: Allowance = field(default_factory=Allowance)  # its group's
 
     def __post_init__(self) -> None:
-        self._stop_strings = StopStrings(self.stop, self.guide)
+        self._stop_strings = StopStrings(self.stop, self.guide, self.markup)
         self._stream = Stream(self.guide, self._stop_strings) if self.report.stream else None
         self.scorer = None
         if self.report.logprobs is not None or self.report.confidence:
@@ -84,12 +85,14 @@ class Generation(Sequence):
         token_count = len(guide.output.tokens)
         completion_tokens = token_count + 1 if guide.chose_to_end else token_count
         scored_tokens = len(self.forced) if self.forced else token_count
+        prompt_tokens = len(self.prompt.tokens) - self.prompt.prefill_tokens
+        cached_tokens = min(self.cached_tokens or 0, prompt_tokens)
         return Done(
             id=self.id,
             text=self._validated_text(),
             finish_reason=finish_reason,
             engine=guide.compiled.engine if guide.compiled else None,
-            usage=Usage(len(self.prompt.tokens), self.cached_tokens or 0, completion_tokens),
+            usage=Usage(prompt_tokens, cached_tokens, completion_tokens),
             closed=guide.planner.closed_pointers(),
             stats=self.stats,
             stopped_by=stop.string if stop else None,
@@ -97,6 +100,7 @@ class Generation(Sequence):
             confidence=self.scorer.confidence() if self.scorer else None,
             ambiguous=guide.output.ambiguous_pointers(),
             evidence=self.grounder.evidence() if self.grounder else [],
+            stop_token=guide.stop_token,
         )
 
     def _validated_text(self) -> str:
@@ -104,8 +108,10 @@ class Generation(Sequence):
         stop = self._stop_strings.found
         if not (stop or guide.output.cursor.is_accepting):
             raise self._incomplete()
-        text = guide.output.converted(0, stop.offset if stop else None).decode(errors="replace")
-        fault = guide.compiled and guide.compiled.form.fault(text)
+        given = guide.output.given
+        data = guide.output.converted(len(given), stop.offset if stop else None)
+        text = data.decode(errors="replace")
+        fault = guide.compiled and guide.compiled.form.fault(given.decode() + text)
         if fault:
             message = f"the generated text failed validation: {fault}"
             raise RequestError("no_conforming_text", message)
@@ -117,5 +123,5 @@ class Generation(Sequence):
             cause = "the model was caught in a loop before the text was complete"
         advice = 'allow more `max_tokens`, or set `on_length` to "close"'
         message = f"{cause}; {advice}"
-        text = self.guide.output.converted().decode(errors="ignore")
+        text = self.guide.output.converted(len(self.guide.output.given)).decode(errors="ignore")
         return RequestError("max_tokens_reached", message, "max_tokens", text)

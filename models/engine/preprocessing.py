@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from queue import SimpleQueue
@@ -14,9 +14,10 @@ from castwell.grammars.constraint import BudgetTooSmallError, Constraint
 from castwell.grammars.decoding.bans import Bans
 from castwell.grammars.decoding.closing import Plan
 from castwell.grammars.decoding.compiled import Compiled
+from castwell.grammars.decoding.ends import Ends
 from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.vocabulary import Vocabulary
-from castwell.models.chat.prompt import Prompt, TextPrompt
+from castwell.models.chat.prompt import ChatPrompt, Prompt, TextPrompt, TokenPrompt
 from castwell.models.chat.renderer import Renderer
 from castwell.models.chat.splitting import Splitter
 from castwell.models.engine.first_cursor import first_cursor
@@ -41,6 +42,7 @@ from castwell.models.protocol import (
     Score,
     Split,
     Stats,
+    Stopping,
     Submit,
     Tokenize,
     Tokens,
@@ -127,14 +129,16 @@ class Preprocessor:
 
     def _begin(self, task: _Task, submit: Submit) -> None:
         request = task.group.unpacker.unpack(submit)
+        if not isinstance(request, Check) and isinstance(request.prompt, TokenPrompt):
+            check = partial(self._check_ids, request.prompt.tokens, "prompt")
+            task.group.once(("ids", id(request.prompt)), check)
         match request:
             case Generate():
                 self._begin_generating(task, request)
             case Score():
                 self._with_images(task, request.prompt, partial(self._score, task, request))
             case FindReasoning():
-                opening = self._renderer.reasoning_opening(request.prompt)
-                self._send([ReasoningFound(task.id, opening)])
+                self._find_reasoning(task, request.prompt)
             case Split():
                 splitter = Splitter(self._renderer, request.prompt, request.max_tokens)
                 self._send([Parts(task.id, splitter.parts())])
@@ -145,8 +149,36 @@ class Preprocessor:
                 self._then(task, compiling, partial(self._check, task, request.texts))
 
     def _tokenize(self, task: _Task, request: Tokenize, images: list[EncodedImage]) -> None:
-        tokens = self._renderer.tokens(request.prompt, image_texts=[each.text for each in images])
-        self._send([Tokens(task.id, tokens, self._renderer.max_model_len)])
+        renderer = self._renderer
+        prompt = request.prompt
+        if request.is_literal and isinstance(prompt, TextPrompt):
+            renderer.refuse_if_huge(prompt)
+            tokens = renderer.literal_tokens(prompt.document, prompt.add_special_tokens)
+        else:
+            tokens = renderer.tokens(prompt, image_texts=[image.text for image in images])
+        reply = Tokens(task.id, tokens, renderer.max_model_len)
+        if request.with_pieces:
+            reply.names = renderer.token_names(tokens)
+            reply.text = renderer.decode(tokens)
+            named = zip(tokens, reply.names, strict=True)
+            reply.pieces = [
+                self._vocabulary.tokens[token] or name.encode() for token, name in named
+            ]
+        self._send([reply])
+
+    def _find_reasoning(self, task: _Task, prompt: ChatPrompt) -> None:
+        renderer = self._renderer
+        opening = renderer.reasoning_opening(prompt)
+        if opening is None:
+            self._send([ReasoningFound(task.id, None)])
+            return
+        empty_thought = renderer.chat_format.reasoning.closed(opening)
+
+        def reply(images: list[EncodedImage]) -> None:
+            taken = len(renderer.tokens(prompt, empty_thought, [image.text for image in images]))
+            self._send([ReasoningFound(task.id, opening, renderer.max_model_len - taken)])
+
+        self._with_images(task, prompt, reply)
 
     def _check(self, task: _Task, texts: list[str], entry: Entry) -> None:
         def reply(accepted: list[bool]) -> None:
@@ -205,11 +237,11 @@ class Preprocessor:
         prompt = self._prepare_prompt(group, request, images)
         budget, limit = self._max_tokens(prompt, request.budget)
         closing = request.budget.on_length == "close"
-        drops_space = request.prefill.allows_space
-        is_nested = request.prefill.is_nested
+        ends = self._ends(request.stopping)
+        is_begun = bool(request.begun_text)
 
         def start(compiled: Compiled | None, plan: Plan | None = None) -> None:
-            cursor, mentions = first_cursor(group, request, compiled, bans)
+            cursor, mentions, given = first_cursor(group, request, prompt.tokenized, compiled, bans)
             try:
                 guide = Guide(
                     compiled,
@@ -217,11 +249,14 @@ class Preprocessor:
                     budget,
                     closing,
                     bans,
-                    drops_space,
-                    plan,
-                    cursor,
-                    is_nested,
-                    continues_text=isinstance(request.prompt, TextPrompt),
+                    # A space parts a constrained text from the words that lead up to it.
+                    drops_space=request.prefill.allows_space or (is_begun and compiled is not None),
+                    first_plan=plan,
+                    start=cursor,
+                    is_nested=request.prefill.is_nested,
+                    continues_text=is_begun or not isinstance(request.prompt, ChatPrompt),
+                    given=given,
+                    ends=ends,
                 )
             except BudgetTooSmallError as error:
                 raise BudgetTooSmallError(f"{error}, and {limit}") from None
@@ -268,8 +303,7 @@ class Preprocessor:
                 forced.append(self._vocabulary.end_tokens[0])
             if prompt_length + len(forced) <= self._renderer.max_model_len:
                 return forced
-        message = "the prompt and a choice do not fit in the context"
-        raise RequestError("context_length_exceeded", message)
+        raise self._renderer.too_long(f"{prompt_length:,} tokens, and then a choice")
 
     def _prepare_prompt(
         self, group: Group, request: Generate, images: list[EncodedImage]
@@ -290,29 +324,35 @@ class Preprocessor:
     def _max_tokens(self, prompt: PreparedPrompt, budget: Budget) -> tuple[int, str]:
         """Also say, in the caller's own numbers, what sets the limit."""
         length = len(prompt.tokenized.tokens)
-        available = self._renderer.max_model_len - length
-        needed = 1
-        if budget.max_tokens and budget.on_short_context == "error":
-            needed = budget.max_tokens
-        if needed > available:
-            size = f"{length:,} tokens"
-            if budget.max_tokens:
-                size += f" and `max_tokens` is {budget.max_tokens:,}"
-            raise self._renderer.too_long(size)
+        context = self._renderer.max_model_len
+        available = context - length
+        prompt_length = length - prompt.tokenized.prefill_tokens
+        if prompt_length >= context:
+            raise self._renderer.too_long(f"{prompt_length:,} tokens")
+        taken = f"the context holds {context:,} tokens, and {length:,} were taken"
+        if available < 1:
+            message = f"the budget ended before the answer did: {taken}"
+            raise RequestError("max_tokens_reached", message, "max_tokens")
         if budget.max_tokens is None or budget.max_tokens - budget.spent > available:
-            context = self._renderer.max_model_len
-            return available, f"the context holds {context:,} tokens, and {length:,} were taken"
+            return available, taken
         limit = f"`max_tokens` is {budget.max_tokens:,}"
         if budget.spent:
             limit += f", of which {budget.spent:,} went on earlier parts of the answer"
         return budget.max_tokens - budget.spent, limit
 
-    def _bans(self, sampling: Sampling) -> Bans:
+    def _check_ids(self, tokens: Iterable[int], param: str) -> None:
         size = self._vocabulary.size
-        for token in sampling.logit_bias:
+        for token in tokens:
             if not 0 <= token < size:
                 message = f"token {token} is not in the vocabulary, which has {size:,} tokens"
-                raise RequestError("invalid_request", message, "logit_bias")
+                raise RequestError("invalid_request", message, param)
+
+    def _ends(self, stopping: Stopping) -> Ends:
+        self._check_ids(stopping.stop_tokens, "stop_token_ids")
+        return Ends(stopping.ignore_eos, stopping.min_new_tokens, frozenset(stopping.stop_tokens))
+
+    def _bans(self, sampling: Sampling) -> Bans:
+        self._check_ids(sampling.logit_bias, "logit_bias")
         banned = [token for token, bias in sampling.logit_bias.items() if bias <= BAN]
         return Bans(sampling.bad_words, banned)
 
@@ -345,6 +385,7 @@ def _generation(task: _Task, request: Generate, prompt: PreparedPrompt, guide: G
         guide=guide,
         sampler=prompt.sampler.for_sample(request.sample),
         stop=request.stop,
+        markup=request.markup,
         report=request.report,
         arrived=task.arrived,
         allowance=task.group.allowance,

@@ -11,7 +11,9 @@ class Stop(NamedTuple):
 
 
 class StopStrings:
-    def __init__(self, strings: tuple[str, ...], guide: Guide) -> None:
+    def __init__(self, strings: tuple[str, ...], guide: Guide, markup: tuple[str, ...]) -> None:
+        """`markup` is those of the strings that end a text however short it is."""
+        self._markup = [string.encode() for string in markup]
         self._encoded = [string.encode() for string in strings]
         self._first_bytes = {data[0] for data in self._encoded}
         self._guide = guide
@@ -24,8 +26,9 @@ class StopStrings:
         output = self._guide.output
         token_start = output.length_after(len(output.tokens) - 1)
         stops = []
-        for data in self._encoded:
-            offset = output.text.find(data, max(token_start - len(data) + 1, 0))
+        is_long_enough = len(output.tokens) > self._guide.ends.min_new_tokens
+        for data in self._encoded if is_long_enough else self._markup:
+            offset = output.text.find(data, max(token_start - len(data) + 1, len(output.given)))
             if offset >= 0 and self._conforms_up_to(offset):
                 stops.append(Stop(offset, data.decode()))
         self.found = min(stops, default=None)

@@ -14,7 +14,7 @@ class Stream:
         self._guide = guide
         self._stop_strings = stop_strings
         self._decoder = _Utf8Decoder(errors="replace")
-        self._sent_bytes = 0
+        self._sent_bytes = len(guide.output.given)
         self._sent_fields = 0
         self._sent_tokens = 0
 
@@ -35,7 +35,7 @@ class Stream:
         text = self._decoder.decode(output.converted(self._sent_bytes, length), final=flush)
         fields = output.cursor_after(token_count).fields(self._sent_fields, ended=is_last)
         new_scores = scores[self._sent_tokens : token_count]
-        self._sent_bytes = length
+        self._sent_bytes = max(length, len(output.given))
         self._sent_fields += len(fields)
         self._sent_tokens = token_count
 

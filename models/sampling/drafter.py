@@ -78,7 +78,7 @@ class Drafter:
         max_tokens = min(
             max_tokens, MAX_DRAFT_TOKENS, guide.planner.budget - len(output.tokens) - 1
         )
-        context = bytearray(prompt) + output.text
+        context = bytearray(prompt) + output.text[output.length_after(0) :]
         cursor = output.cursor
         chance = 1.0
         draft = Draft([], [cursor], [])

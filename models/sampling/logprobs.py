@@ -77,7 +77,7 @@ class Scorer:
         sums = np.cumsum([0.0, *self._allowed_logprobs])
         confidence = {}
         for field in output.cursor.fields(ended=True):
-            first = bisect_right(starts, field.start) - 1
+            first = max(bisect_right(starts, field.start) - 1, 0)  # the caller may have begun it
             end = bisect_left(starts, field.end)
             confidence[field.pointer] = round(math.exp(sums[end] - sums[first]), 6)
         return confidence

@@ -145,7 +145,7 @@ class PartReader:
             constraint=None,
             grounding=None,
             report=Report(logprobs=0),
-            budget=Budget(ANSWER_TOKENS, on_short_context="shrink"),
+            budget=Budget(ANSWER_TOKENS),
             max_reasoning_tokens=0,
         )
         done = await self._write(request, with_scan(self._prompt, scan, question.text))

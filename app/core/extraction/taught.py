@@ -41,5 +41,4 @@ def as_extraction(request: Request, tuning: Tuning | None) -> tuple[Request, Ext
 def _asks_for_more(request: Request) -> bool:
     method = request.method
     uses_tools = isinstance(method, CallTools) and bool(method.tools)
-    needs_tokens = bool(request.stop) or request.report.logprobs is not None
-    return uses_tools or needs_tokens
+    return uses_tools or request.needs_tokens

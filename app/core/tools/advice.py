@@ -92,7 +92,10 @@ class Adviser:
         if not has_values(arguments):
             is_new = all(name != other for other, _ in earlier)
             return is_likely and is_new and self._evidence.mentions(name)
-        required = self._tools[name].parameters.get("required") or []
+        tool = self._tools[name]
+        if tool.grammar and is_likely and not earlier:  # a conversation seldom spells out code
+            return True
+        required = tool.parameters.get("required") or []
         return self._evidence.supports(arguments, required, [values for _, values in earlier])
 
     @cached_property

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -11,7 +13,7 @@ from msgspec.structs import replace
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.events import Answer, ArgumentsDelta, Event, Events, ToolCall
 from castwell.app.core.queue import Group
-from castwell.app.core.requests import CallTools, Request
+from castwell.app.core.requests import INPUT_KEY, CallTools, Request
 from castwell.app.core.scoring import USEFUL_PLACES, Priors, Scorer
 from castwell.app.core.tools.advice import SURELY, SURELY_NOT, Adviser
 from castwell.app.core.tools.content import call_starts, write_content
@@ -28,7 +30,7 @@ _BUDGET_ERRORS = ("max_tokens_reached", "max_tokens_too_small")
 
 
 class ToolCaller:
-    """For one request, whose tools' schemas are compiled once for all its answers."""
+    """For one request, whose tools' constraints are compiled once for all its answers."""
 
     def __init__(
         self, request: Request, calling: CallTools, chat_format: ChatFormat, priors: Priors
@@ -41,10 +43,17 @@ class ToolCaller:
         self.max_calls = _MAX_CALLS
         if calling.forced_name or not calling.parallel or self.format.again is None:
             self.max_calls = 1
-        self.schemas: dict[str, Constraint] = {}
+        self.shown_names = [
+            tool.name for tool in calling.tools if calling.forced_name in (None, tool.name)
+        ]
+        self.custom_names = {tool.name for tool in self._tools if tool.grammar}
+        self.constraints: dict[str, Constraint] = {}
         for tool in self._tools:
+            if tool.grammar:
+                self.constraints[tool.name] = tool.grammar
+                continue
             source = msgspec.json.encode({"type": "object"} | tool.parameters).decode()
-            self.schemas[tool.name] = Constraint(
+            self.constraints[tool.name] = Constraint(
                 "json",
                 source,
                 extra_keys=calling.extra_keys,
@@ -58,7 +67,7 @@ class ToolCaller:
         return min(len(self._tools), USEFUL_PLACES) if self.format is DESCRIBED_FORMAT else 1
 
     async def answer(self, writer: AnswerWriter) -> Events:
-        await self._compile_schemas(writer.group)
+        await self._compile_constraints(writer.group)
         async for thought in writer.reason(min(self.min_tokens.values())):
             yield thought
         adviser = None
@@ -68,12 +77,28 @@ class ToolCaller:
         async for event in _Turn(self, writer, adviser).write():
             yield event
 
-    async def _compile_schemas(self, group: Group) -> None:
+    async def _compile_constraints(self, group: Group) -> None:
         async with self._compiling:
-            for name, schema in self.schemas.items():
+            for name, constraint in self.constraints.items():
                 if name not in self.min_tokens:
-                    checked = await group.ask(Check(schema), Checked, "tools")
+                    with _naming_tool(name):
+                        checked = await group.ask(Check(constraint), Checked, "tools")
                     self.min_tokens[name] = checked.min_tokens
+
+
+@contextmanager
+def _naming_tool(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ServiceError as error:
+        if error.param != "tools":
+            raise
+        message = f"the tool `{name}`: {error.message}"
+        raise ServiceError(error.code, message, error.param, error.text) from None
+
+
+def _decoded(call: ToolCall, arguments: str) -> Any:
+    return {INPUT_KEY: arguments} if call.is_custom else json.loads(arguments)
 
 
 class _Turn:
@@ -82,8 +107,8 @@ class _Turn:
     def __init__(self, caller: ToolCaller, writer: AnswerWriter, adviser: Adviser | None) -> None:
         self._caller = caller
         self._format = caller.format
-        self._names = list(caller.schemas)
-        self._starts = call_starts(caller.format, self._names)
+        self._names = list(caller.constraints)
+        self._starts = call_starts(caller.format, caller.shown_names)
         self._writer = writer
         self._adviser = adviser
         self._said: Done | None = None
@@ -111,6 +136,8 @@ class _Turn:
         """Also return the call's start, if that is known."""
         if not self._caller.is_optional:
             return 1.0, None
+        if self._writer.prompt.begun_text:
+            return 0.0, None
         if self._adviser:
             return await self._adviser.chance_of_call(), None
         if self._format.headers:
@@ -161,7 +188,9 @@ class _Turn:
 
     async def _choose_tool(self, start: str | None) -> str:
         if start and not self._format.has_tag:
-            return self._names[self._starts.index(start)]
+            begun_name = self._caller.shown_names[self._starts.index(start)]
+            if begun_name in self._names:
+                return begun_name
         if self._adviser:
             return await self._adviser.choose_tool(is_first=not self._calls)
         if len(self._names) == 1:
@@ -174,10 +203,15 @@ class _Turn:
         is_cut_short = self._arguments[-1].finish_reason == "length"
         if is_cut_short or len(self._calls) == self._caller.max_calls:
             return 0.0
-        if self._adviser:
-            return await self._adviser.chance_of_another()
-        options = [self._format.ending, self._format.again or ""]
-        return float(await self._writer.peek_choice(options))
+        try:
+            if self._adviser:
+                return await self._adviser.chance_of_another()
+            options = [self._format.ending, self._format.again or ""]
+            return float(await self._writer.peek_choice(options))
+        except ServiceError as error:
+            if error.code not in (*_BUDGET_ERRORS, "context_length_exceeded"):
+                raise
+            return 0.0  # the calls so far have filled the context
 
     async def _try_call(self, name: str, chance: float) -> Events:
         """Yield a call's events if it stands. One that may yet be dropped is held back."""
@@ -185,6 +219,7 @@ class _Turn:
             self._is_out_of_tokens = chance >= _LIKELY
             return
         call = ToolCall(f"call_{uuid.uuid4().hex[:24]}", name)
+        call.is_custom = name in self._caller.custom_names
         is_sure = chance >= SURELY and all(earlier.name != name for earlier in self._calls)
         held: list[Event] = []
         try:
@@ -198,7 +233,7 @@ class _Turn:
             raise
 
         arguments = self._writer.latest
-        if is_sure or self._stands(name, json.loads(arguments.text), chance):
+        if is_sure or self._stands(name, _decoded(call, arguments.text), chance):
             for event in held:
                 yield event
             call.arguments = arguments.text
@@ -206,7 +241,7 @@ class _Turn:
             self._arguments.append(arguments)
 
     def _stands(self, name: str, arguments: Any, chance: float) -> bool:
-        earlier = [(call.name, json.loads(call.arguments)) for call in self._calls]
+        earlier = [(call.name, _decoded(call, call.arguments)) for call in self._calls]
         if (name, arguments) in earlier:
             return False
         if chance >= SURELY or self._adviser is None or not isinstance(arguments, dict):
@@ -225,12 +260,22 @@ class _Turn:
         before_arguments = self._format.before_arguments.replace(FIRST_CALL_ID, own_id)
         closer = self._format.closer.replace(FIRST_CALL_ID, own_id)
         opening = writer.prefill + call.name + self._format.after_name + before_arguments
-        writer.prefill = opening
         yield call
-        schema = self._caller.schemas[call.name]
-        async for delta in writer.write_arguments(schema, is_nested=closer.startswith("}")):
-            yield ArgumentsDelta(delta.text)
-        writer.prefill = opening + self._format.written(writer.latest.text) + closer
+        constraint = self._caller.constraints[call.name]
+        if call.is_custom:
+            string_opening, quoting = self._format.open_string(INPUT_KEY)
+            writer.prefill = opening + string_opening
+            deltas = writer.write_input(constraint, quoting)
+        else:
+            writer.prefill = opening
+            deltas = writer.write_arguments(constraint, is_nested=closer.startswith("}"))
+        with _naming_tool(call.name):
+            async for delta in deltas:
+                yield ArgumentsDelta(delta.text)
+        arguments = writer.latest.text
+        if call.is_custom:
+            arguments = json.dumps({INPUT_KEY: arguments}, ensure_ascii=False)
+        writer.prefill = opening + self._format.written(arguments) + closer
 
     def _finish(self) -> Answer:
         done = self._said or self._writer.latest

@@ -70,7 +70,7 @@ async def test_reasoning_leaves_tokens_for_the_answer_and_becomes_its_prefill(st
     worker.chat_format = ChatFormat(may_reason=True)
     (task,) = submit(await start(), constraint=BOOLEAN, budget=Budget(20))
     request_id, _ = await worker.next_request()
-    worker.send(ReasoningFound(request_id, "<think>\n"))
+    worker.send(ReasoningFound(request_id, "<think>\n", room=80))
     await compile_next(worker, min_tokens=13)
 
     thinking = await worker.write("Hm. ", tokens=5)

@@ -92,7 +92,7 @@ class ScriptedModel:
                 worker.send(Checked(request_id, "llguidance", 1, []))
             elif isinstance(request, FindReasoning):
                 opening = self.renderer.reasoning_opening(request.prompt)
-                worker.send(ReasoningFound(request_id, opening))
+                worker.send(ReasoningFound(request_id, opening, room=8000))
             else:
                 assert script.startswith(request.prefill.text)
                 text, stop = self._write(request, script.removeprefix(request.prefill.text))

@@ -22,9 +22,8 @@ class Masks:
         self._given_tokens: tuple[int, ...] = ()
         if output.text:
             self._given_tokens = self._vocabulary.encode_uncached(bytes(output.text))
-        self._converted_tokens = list(
-            self._given_tokens
-        )  # spell the text, with its values converted
+        # These spell the text, with its values converted.
+        self._converted_tokens = list(self._given_tokens)
         self._tokens_converted = 0  # how many of the output's tokens those stand for
         self.are_loose = False  # one has allowed many tokens where the cursor allows few
 

@@ -130,7 +130,8 @@ class Preprocessor:
     def _begin(self, task: _Task, submit: Submit) -> None:
         request = task.group.unpacker.unpack(submit)
         if not isinstance(request, Check) and isinstance(request.prompt, TokenPrompt):
-            check = partial(self._check_ids, request.prompt.tokens, "prompt")
+            param = "tokens" if isinstance(request, Tokenize) else "prompt"
+            check = partial(self._check_ids, request.prompt.tokens, param)
             task.group.once(("ids", id(request.prompt)), check)
         match request:
             case Generate():

@@ -14,7 +14,7 @@ from litestar.types import ASGIApp, ControllerRouterHandler
 
 from castwell.app.core.service import Service
 from castwell.app.core.settings import Settings
-from castwell.app.http import health, native, playground
+from castwell.app.http import health, native, playground, tokenize
 from castwell.app.http.access import guard
 from castwell.app.http.anthropic.errors import anthropic_error_response, speaks_anthropic
 from castwell.app.http.anthropic.routes import count_tokens, create_message
@@ -91,6 +91,7 @@ class Application:
             decisions,
             create_message,
             count_tokens,
+            tokenize.router,
             health.router,
             openapi_document,
             playground.router(),

@@ -125,7 +125,8 @@ async def tokenize(request: HttpRequest, data: TokenizeRequest) -> Response[Any]
         "token_strs": found.names if data.return_token_strs else None,
     }
     if data.with_pieces:
-        reply["tokens"] = await request.compute(lambda: [*map(_piece, found.tokens, found.pieces)])
+        pieces = map(_piece, found.tokens, found.pieces, strict=True)
+        reply["tokens"] = await request.compute(partial(list, pieces))
     return Response(reply)
 
 

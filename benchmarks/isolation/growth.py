@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from castwell.app.api import extract, limits, native
+from castwell.app.http import tokenize
 from castwell.app.http.anthropic.request import MessagesRequest
 from castwell.app.http.openai import chat, completions, decisions, responses
 
@@ -35,6 +36,8 @@ ROUTES = {
     "/v1/responses": (responses.ResponsesRequest, {"input": "x", **SHORT}),
     "/v1/messages": (MessagesRequest, {"messages": HELLO, **SHORT}),
     "/v1/messages/count_tokens": (MessagesRequest, {"messages": HELLO}),
+    "/tokenize": (tokenize.TokenizeRequest, {"messages": HELLO}),
+    "/detokenize": (tokenize.DetokenizeRequest, {"tokens": [1]}),
     "/v1/decisions": (
         decisions.DecisionRequest,
         {"input": "x", "questions": [{"type": "predicate", "instructions": "x"}]},

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, model_validator
 from castwell.app.api import limits
 from castwell.app.api.bodies import Body
 from castwell.app.api.fields import MAX_INTEGER
-from castwell.app.api.messages import Messages
+from castwell.app.api.messages import Messages, PrefillFields
 from castwell.app.api.replies import Json
 from castwell.app.core.requests import Request
 from castwell.app.core.service import Service
@@ -27,7 +27,7 @@ from castwell.models.protocol import Tokenize, Tokens
 _TokenId = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
 
 
-class TokenizeRequest(ChatRequest):
+class TokenizeRequest(ChatRequest, PrefillFields):
     """With `messages` it is a chat's body, so that any chat can be counted as it would be sent."""
 
     messages: Messages = Field(default_factory=list, description="A conversation.")

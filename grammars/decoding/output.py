@@ -60,7 +60,12 @@ class Output:
 
     def converted(self, start: int = 0, end: int | None = None) -> bytes:
         """Return a stretch of `text` as the caller gets it."""
-        return with_conversions(bytes(self.text[start:end]), start, self.conversions(start))
+        conversions = self.conversions(start)
+        whole_from = start
+        if conversions and start == len(self.given):  # the caller may have opened the first
+            whole_from = min(start, conversions[0].start)
+        stretch = with_conversions(bytes(self.text[whole_from:end]), whole_from, conversions)
+        return stretch[start - whole_from :]
 
     def decided_length(self, token_count: int, length: int) -> int:
         """Cut a length within the first tokens, so that no conversion can straddle it."""

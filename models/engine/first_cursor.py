@@ -9,7 +9,7 @@ from castwell.grammars.cursor import Cursor, FreeCursor
 from castwell.grammars.decoding.bans import Bans
 from castwell.grammars.decoding.compiled import Compiled
 from castwell.grammars.decoding.quoted import QuotedCursor
-from castwell.grammars.decoding.seam import SpaceFirstCursor
+from castwell.grammars.decoding.seam import going_on_from
 from castwell.grammars.forms.schema.form import JsonForm
 from castwell.grammars.grounding.cursor import QuotingCursor
 from castwell.grammars.grounding.mentions import Mentions
@@ -36,7 +36,7 @@ def first_cursor(
     begun = request.begun_text.encode()
     if compiled is None or request.constraint is None:
         if begun.endswith(b" "):
-            return Start(SpaceFirstCursor(bans.guard(FreeCursor())), given=b" ")
+            return Start(going_on_from(b" ", bans.guard(FreeCursor())), given=b" ")
         return Start()
     if request.prefill.quoting:
         return Start(QuotedCursor.at_start(request.prefill.quoting, bans.guard(compiled.start)))
@@ -84,16 +84,16 @@ def _after(begun: bytes, cursor: Cursor, compiled: Compiled, bans: Bans) -> Star
         has_brackets = b"{" in begun or b"[" in begun
         if has_brackets and isinstance(compiled.form, JsonForm):
             near = begun[max(length - _QUOTED_BYTES, 0) : length].decode(errors="ignore")
-            message = f"the message to continue breaks the schema by the end of `{near}`"
+            cause = f"the message to continue breaks the schema by the end of `{near}`"
+            message = f"{cause}; it must begin a JSON text, with keys in the schema's order"
             raise RequestError("invalid_request", message, "messages")
         return Start(cursor)
 
     after, _ = _read(cursor, begun)
-    # The caller's text can be neither banned nor converted.
-    if after is None or after.latest_conversion or after.undecided_from is not None:
-        after = bans.guard(plain)
-    if begun.endswith(b" "):
-        after = SpaceFirstCursor(after)
+    if after:
+        after = going_on_from(begun, after)
+    if after is None:  # the caller's text can be neither banned nor converted
+        after = going_on_from(begun, bans.guard(plain))
     return Start(after, given=begun)
 
 

@@ -44,7 +44,22 @@ _RESERVE = _tool(
 _TUNE = _tool(
     "tune_piano", "Book a piano tuner.", required=1, address=("string", "Where the piano is.")
 )
+_LUA = Tool.custom("run_lua", "Run Lua code.")
+_SHELL = Tool.custom("fish_shell", "Run a command in the fish shell.")
 
+# Without these, a small model gives a custom tool a word or two of the request.
+CUSTOM_EXCHANGES = [
+    Exchange(
+        [_TUNE, _SHELL],
+        "Count the lines of notes.txt.",
+        [_call(_SHELL, input="wc -l notes.txt")],
+    ),
+    Exchange(
+        [_LUA],
+        'Use Lua to print "tick" three times.',
+        [_call(_LUA, input='for i = 1, 3 do\n  print("tick")\nend')],
+    ),
+]
 EXCHANGES = [
     Exchange(
         [_WATER],

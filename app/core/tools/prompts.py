@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from castwell.app.core.outline import outline_fields
 from castwell.app.core.requests import CallTools, Tool
-from castwell.app.core.tools.examples import EXCHANGES
+from castwell.app.core.tools.examples import CUSTOM_EXCHANGES, EXCHANGES
 from castwell.models.chat.families import HERMES_CALLS
 from castwell.models.chat.format import ChatFormat, call_id
 from castwell.models.chat.prompt import ChatPrompt, Message, Prompt, joined
@@ -67,7 +67,8 @@ def _described(prompt: ChatPrompt, tools: list[Tool]) -> ChatPrompt:
             messages[-1]["content"] += "\nAnswer in words, using this result."
         return replace(prompt, messages=messages)
     messages = _as_plain_messages(prompt.messages, shows_calls=True)
-    prompt = replace(prompt, messages=messages, examples=_examples(), heading=_listed(tools))
+    examples = _examples(has_custom_tools=any(tool.grammar for tool in tools))
+    prompt = replace(prompt, messages=messages, examples=examples, heading=_listed(tools))
     return prompt.with_instruction(_INSTRUCTION)
 
 
@@ -81,9 +82,10 @@ def _listed(tools: list[Tool]) -> str:
 
 
 @cache
-def _examples() -> list[Message]:
+def _examples(has_custom_tools: bool) -> list[Message]:
+    exchanges = EXCHANGES + CUSTOM_EXCHANGES if has_custom_tools else EXCHANGES
     messages: list[Message] = []
-    for exchange in EXCHANGES:
+    for exchange in exchanges:
         asked = f"{_listed(exchange.tools)}\n\n{exchange.request}"
         messages.append({"role": "user", "content": asked})
         if exchange.calls:

@@ -103,10 +103,13 @@ class ChatFormat(msgspec.Struct, frozen=True):
     reasoning_key: str = history.REASONING_KEY  # where the template looks for a past thought
     omits_calls: bool = False  # the template shows tools and results, but not past calls
     lacks_preambles: bool = False  # the template has no place for text before a call
+    refuses_later_system: bool = False  # the template takes a system message only as the first
 
     def for_template(self, messages: list[Message]) -> list[Message]:
         if self.lacks_system_role:
             messages = history.without_system_role(messages)
+        if self.refuses_later_system:
+            messages = history.with_one_system_message(messages)
         if self.lacks_preambles:
             messages = history.with_preambles_as_thoughts(messages)
         if self.tool_format and self.tool_format.headers:

@@ -21,6 +21,15 @@ def without_system_role(messages: list[Message]) -> list[Message]:
     return merged
 
 
+def with_one_system_message(messages: list[Message]) -> list[Message]:
+    """Join those at the start, and make any later one the user's."""
+    system = list(takewhile(lambda message: message["role"] == "system", messages))
+    turns = messages[len(system) :]
+    if any(message["role"] == "system" for message in turns):
+        turns = without_system_role(turns)
+    return [joined(*system), *turns] if system else turns
+
+
 def with_reasoning_under(key: str, messages: list[Message]) -> list[Message]:
     return [
         message | {key: message[REASONING_KEY]} if REASONING_KEY in message else message

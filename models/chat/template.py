@@ -19,6 +19,7 @@ _SAID = "Something said"
 _THOUGHT = "Something thought"
 _RETURNED = "Something returned"
 _DESCRIBED = "Something described"
+_SYSTEM = {"role": "system", "content": _SAID}
 _QUESTION = {"role": "user", "content": "?"}
 _ANSWER = {"role": "assistant", "content": _SAID}
 _TOOL = {
@@ -47,10 +48,12 @@ _GEMMA_END_OF_CALLS = "<|tool_response>"  # it ends the model's turn, in place o
 
 def find_chat_format(tokenizer: Any) -> ChatFormat:
     prompt = _render(tokenizer, [_QUESTION], add_generation_prompt=True)
-    with_system = _render(tokenizer, [{"role": "system", "content": _SAID}, _QUESTION])
+    with_system = _render(tokenizer, [_SYSTEM, _QUESTION])
+    with_later_system = _render(tokenizer, [_QUESTION, _ANSWER, _SYSTEM, _QUESTION])
     chat_format = replace(
         _find_reasoning(tokenizer, prompt),
         lacks_system_role=bool(prompt) and _SAID not in with_system,
+        refuses_later_system=_SAID in with_system and not with_later_system,
     )
     shown_tools = _render(tokenizer, [_QUESTION, _ANSWER], tools=[_TOOL])
     if _DESCRIBED not in shown_tools:

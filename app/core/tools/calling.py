@@ -260,7 +260,6 @@ class _Turn:
         before_arguments = self._format.before_arguments.replace(FIRST_CALL_ID, own_id)
         closer = self._format.closer.replace(FIRST_CALL_ID, own_id)
         opening = writer.prefill + call.name + self._format.after_name + before_arguments
-        yield call
         constraint = self._caller.constraints[call.name]
         if call.is_custom:
             string_opening, quoting = self._format.open_string(INPUT_KEY)
@@ -270,6 +269,10 @@ class _Turn:
             writer.prefill = opening
             deltas = writer.write_arguments(constraint, is_nested=closer.startswith("}"))
         with _naming_tool(call.name):
+            first = await anext(deltas, None)  # a prompt that is refused must begin no stream
+            yield call
+            if first:
+                yield ArgumentsDelta(first.text)
             async for delta in deltas:
                 yield ArgumentsDelta(delta.text)
         arguments = writer.latest.text

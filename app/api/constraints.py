@@ -30,8 +30,8 @@ class ConstraintField(NamedTuple):
         source = self.value
         if not isinstance(source, str):
             source = msgspec.json.encode(source).decode()
-        if self.kind == "json":
-            return Constraint("json", source, extra_keys=extra_keys)
+        if self.kind in ("json", "structural_tag"):
+            return Constraint(self.kind, source, extra_keys=extra_keys)
         return Constraint(self.kind, source, self.syntax)
 
 

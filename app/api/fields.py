@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from castwell.app.api import limits
 from castwell.app.api.bodies import Body
@@ -18,11 +18,44 @@ from castwell.models.protocol import Budget, OnLength, Report, Sampling, Values
 MAX_INTEGER = 1 << 30
 
 Word = Annotated[str, Field(min_length=1, max_length=limits.WORD_CHARACTERS)]
-_TokenId = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
+TokenId = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
 _Bias = Annotated[float, Field(ge=-100, le=100)]
-_Biases = Annotated[dict[_TokenId, _Bias], limits.items(limits.BIASED_TOKENS)]
 _Locale = Annotated[str, Field(max_length=32), AfterValidator(locale_name)]
 _BadWords = Annotated[list[Word], limits.items(limits.BAD_WORDS)]
+
+
+def _as_budget(tokens: int | None) -> int | None:
+    """-1 is vLLM's and llama.cpp's way to set none. No context is as long as the cap."""
+    if tokens is None or tokens == -1:
+        return None
+    return min(tokens, MAX_INTEGER)
+
+
+def _not_zero(tokens: int | None) -> int | None:
+    if tokens == 0:
+        raise ValueError("must be at least 1, or -1 for the rest of the context")
+    return tokens
+
+
+def _pairs_as_dict(biases: Any) -> Any:
+    """llama.cpp takes a list of pairs, in which false bans a token."""
+    if not isinstance(biases, list):
+        return biases
+    by_token = {}
+    for pair in biases:
+        match pair:
+            case [int(token), bias]:
+                by_token[token] = -100 if bias is False else bias
+            case _:
+                raise ValueError("must be an object, or a list of token ids each with its bias")
+    return by_token
+
+
+ReasoningBudget = Annotated[int | None, Field(ge=-1), AfterValidator(_as_budget)]
+AnswerBudget = Annotated[ReasoningBudget, AfterValidator(_not_zero)]
+_Biases = Annotated[
+    dict[TokenId, _Bias], limits.items(limits.BIASED_TOKENS), BeforeValidator(_pairs_as_dict)
+]
 
 
 def _or_default(given: bool | None, default: bool) -> bool:
@@ -52,9 +85,7 @@ class KeyPolicy(Body):
 
 class GenerationFields(KeyPolicy):
     model: str | None = Field(None, description="The served model's name, or an adapter's.")
-    max_tokens: int | None = Field(
-        None, ge=1, le=MAX_INTEGER, description="By default, the rest of the context."
-    )
+    max_tokens: AnswerBudget = Field(None, description="By default, the rest of the context.")
     temperature: float | None = Field(
         None,
         ge=0,
@@ -62,7 +93,7 @@ class GenerationFields(KeyPolicy):
         description="0 takes the likeliest token. By default, the model's own setting.",
     )
     top_p: float | None = Field(
-        None, gt=0, le=1, description="Sample from the likeliest tokens that make up this share."
+        None, ge=0, le=1, description="Sample from the likeliest tokens that make up this share."
     )
     top_k: int | None = Field(None, ge=-1, le=MAX_INTEGER, description="0 or -1 for no limit.")
     min_p: float | None = Field(
@@ -99,8 +130,8 @@ class GenerationFields(KeyPolicy):
     on_length: OnLength | None = Field(
         None, description="What to do when the budget ends too soon."
     )
-    max_reasoning_tokens: int | None = Field(
-        None, ge=0, le=MAX_INTEGER, description="For a model that thinks first."
+    max_reasoning_tokens: ReasoningBudget = Field(
+        None, description="For a model that thinks first."
     )
     chat_template_kwargs: Annotated[dict[str, Any], limits.items(limits.KEYS)] | None = Field(
         None, description="Variables for the chat template."
@@ -142,8 +173,8 @@ class GenerationFields(KeyPolicy):
 
     def _sampling(self) -> Sampling:
         return Sampling(
-            temperature=self.temperature,
-            top_p=self.top_p,
+            temperature=0 if self.top_p == 0 else self.temperature,  # one token is left
+            top_p=self.top_p or None,
             top_k=self.top_k,
             min_p=self.min_p,
             repetition_penalty=self.repetition_penalty,

@@ -38,5 +38,5 @@ def refused(cause: str, names: str = "", /, **harmless: Any) -> Foreign:
     return fields
 
 
-def synonyms(**own_names: str) -> Foreign:
-    return {name: Synonym(own_name) for name, own_name in own_names.items()}
+def synonyms(own_name: str, names: str) -> Foreign:
+    return dict.fromkeys(names.split(), Synonym(own_name))

@@ -16,7 +16,7 @@ from pydantic import (
 from pydantic_core import from_json
 
 from castwell.app.api import limits
-from castwell.app.api.bodies import Body
+from castwell.app.api.bodies import Body, ByType
 from castwell.app.api.data_urls import decode_data_url
 from castwell.app.api.parsing import counted
 from castwell.app.core.requests import INPUT_KEY
@@ -29,6 +29,7 @@ _UNREAD_PARTS = {
     "input_file": _SEND_TEXT,
     "input_audio": "no model here takes sound",
     "audio_url": "no model here takes sound",
+    "input_video_reference": "send its frames as images",
     "video_url": "send its frames as images",
 }
 
@@ -73,14 +74,11 @@ def _as_part(part: object) -> object:
     """vLLM takes a bare string for a part of text."""
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    kind = part.get("type") if isinstance(part, dict) else None
-    if isinstance(kind, str) and kind in _UNREAD_PARTS:
-        raise ValueError(f"a part of the type `{kind}` is not supported; {_UNREAD_PARTS[kind]}")
     return part
 
 
 _Part = Annotated[
-    TextPart | RefusalPart | ImagePart, Field(discriminator="type"), BeforeValidator(_as_part)
+    TextPart | RefusalPart | ImagePart, ByType(refused=_UNREAD_PARTS), BeforeValidator(_as_part)
 ]
 Content = str | Annotated[list[_Part], limits.items(limits.MESSAGE_ITEMS)]
 

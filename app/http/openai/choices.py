@@ -13,9 +13,8 @@ from castwell.app.api.errors import error_body
 from castwell.app.api.replies import Json
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.events import Answer, Event, Events, final_answer
-from castwell.app.core.requests import Request
-from castwell.app.core.settings import Settings
-from castwell.app.http.openai.fields import StreamOptions
+from castwell.app.http.openai.fields import OpenAiFields
+from castwell.app.http.openai.reports import encoded, extras_of
 from castwell.app.http.requests import HttpRequest
 from castwell.app.http.sse import encode_event, event_stream
 
@@ -34,12 +33,10 @@ class ChoiceWriter(Protocol):
 
 
 async def respond(
-    http: HttpRequest,
-    translate: Callable[[Settings], Request],
-    new_writer: Callable[[], ChoiceWriter],
-    stream_options: StreamOptions | None,
+    http: HttpRequest, body: OpenAiFields, new_writer: Callable[[], ChoiceWriter]
 ) -> Response[Any]:
-    request, answers = await http.submit(translate)
+    request, answers = await http.submit(body.to_request)
+    answers = list(map(body.shown, answers))
     writers = [new_writer() for _ in answers]
     head = {
         "object": writers[0].chunk_object if request.report.stream else writers[0].reply_object,
@@ -55,7 +52,7 @@ async def respond(
             yield encode_event({**head, "choices": [choice]})
             if isinstance(event, Answer):
                 finished[index] = event
-        if stream_options and stream_options.include_usage:
+        if body.stream_options.include_usage:
             in_order = [finished[index] for index in range(len(answers))]
             yield encode_event({**head, "choices": [], "usage": _usage(in_order, request.samples)})
         yield _END
@@ -69,17 +66,12 @@ async def respond(
             encoded({"index": index, **writers[index].whole(answer), **_ending(answer)})
             for index, answer in enumerate(results)
         ]
-        body = {**head, "choices": choices, "usage": _usage(results, request.samples)}
-        return Response(msgspec.json.encode(body), media_type=MediaType.JSON)
+        whole = {**head, "choices": choices, "usage": _usage(results, request.samples)}
+        return Response(msgspec.json.encode(whole), media_type=MediaType.JSON)
 
     if request.report.logprobs is not None:  # there may be half a million
         return await http.on_thread(reply)
     return reply()
-
-
-def encoded(value: Json) -> msgspec.Raw:
-    """Log-probabilities take several times the memory as objects that they do as JSON."""
-    return msgspec.Raw(msgspec.json.encode(value))
 
 
 def _error_chunk(error: ServiceError) -> bytes:
@@ -92,11 +84,7 @@ def _ending(event: Event) -> Json:
     ending: Json = {"finish_reason": event.done.finish_reason}
     if event.calls and event.done.finish_reason == "stop":
         ending["finish_reason"] = "tool_calls"
-    if event.done.closed:
-        ending["closed"] = event.done.closed
-    if event.done.ambiguous:
-        ending["ambiguous"] = event.done.ambiguous
-    return ending
+    return ending | extras_of(event)
 
 
 def _usage(answers: list[Answer], samples: int) -> Json:
@@ -105,11 +93,13 @@ def _usage(answers: list[Answer], samples: int) -> Json:
     prompt_tokens = sum(usage.prompt_tokens for usage in of_prompts)
     cached_tokens = sum(usage.cached_tokens for usage in of_prompts)
     completion_tokens = sum(answer.done.usage.completion_tokens for answer in answers)
+    reasoning_tokens = sum(answer.reasoning_tokens for answer in answers)
     return {
         "prompt_tokens": prompt_tokens,
         "completion_tokens": completion_tokens,
         "total_tokens": prompt_tokens + completion_tokens,
         "prompt_tokens_details": {"cached_tokens": cached_tokens},
+        "completion_tokens_details": {"reasoning_tokens": reasoning_tokens},
     }
 
 

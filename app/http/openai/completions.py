@@ -1,42 +1,57 @@
 """`/v1/completions`."""
 
-from dataclasses import replace
 from itertools import accumulate
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar
 
 from litestar import Response, post
-from pydantic import Field
+from pydantic import Field, Strict
 
 from castwell.app.api import limits
+from castwell.app.api.fields import TokenId
+from castwell.app.api.foreign import Foreign
 from castwell.app.api.replies import Json
 from castwell.app.core.events import Answer, Event
 from castwell.app.core.requests import Request
 from castwell.app.core.settings import Settings
 from castwell.app.http.openai.choices import respond
 from castwell.app.http.openai.fields import OpenAiFields
+from castwell.app.http.openai.foreign import COMPLETIONS
 from castwell.app.http.openai.replies import CompletionReply, responses_with
 from castwell.app.http.requests import HttpRequest
-from castwell.models.protocol import Delta, Report, TokenScore
+from castwell.models.chat.prompt import Prompt, TextPrompt, TokenPrompt
+from castwell.models.protocol import Delta, TokenScore
 
 _DEFAULT_MAX_TOKENS = 16  # OpenAI's, which would only cut a constrained text off
 
+_Tokens = Annotated[list[Annotated[TokenId, Strict()]], limits.items(limits.VALUES, min_items=1)]
+_Prompts = Annotated[list[str | _Tokens], limits.items(limits.PROMPTS, min_items=1)]
+
 
 class CompletionRequest(OpenAiFields):
-    prompt: str | Annotated[list[str], limits.items(limits.PROMPTS, min_items=1)] = Field(
-        description="The text to continue, or several."
+    foreign: ClassVar[Foreign] = COMPLETIONS
+
+    prompt: str | _Prompts | _Tokens = Field(
+        description="The text or the token ids to continue, or several."
     )
     logprobs: int | None = Field(
         None, ge=0, le=20, description="Give log-probabilities, with so many alternatives."
     )
-    echo: Literal[False] | None = Field(None, description="Only false is supported.")
-    best_of: Literal[1] | None = Field(None, description="Only 1 is supported.")
+    add_special_tokens: bool = Field(
+        True, description="Give a text the tokenizer's start token, if it has one."
+    )
 
     def to_request(self, settings: Settings) -> Request:
         if "max_tokens" not in self.model_fields_set and self.constraint_field() is None:
-            self.max_tokens = _DEFAULT_MAX_TOKENS
-        texts = [self.prompt] if isinstance(self.prompt, str) else self.prompt
-        request = self.openai_request([self.text_prompt(text) for text in texts], settings)
-        return replace(request, report=Report(bool(self.stream), self.logprobs))
+            self.max_tokens = max(_DEFAULT_MAX_TOKENS, self.min_tokens)
+        given: list[Any] = [self.prompt]
+        if isinstance(self.prompt, list) and not isinstance(self.prompt[0], int):
+            given = self.prompt
+        return self.openai_request(list(map(self._as_prompt, given)), self.logprobs, settings)
+
+    def _as_prompt(self, given: str | list[int]) -> Prompt:
+        if isinstance(given, str):
+            return TextPrompt(given, self.cache_salt or "", self.add_special_tokens)
+        return TokenPrompt(given, self.cache_salt or "")
 
 
 class _TextWriter:
@@ -77,4 +92,4 @@ def _logprobs(scores: list[TokenScore], offset: int) -> Json:
 @post("/v1/completions", status_code=200, responses=responses_with(CompletionReply))
 async def completions(request: HttpRequest, data: CompletionRequest) -> Response[Any]:
     """Continue a text."""
-    return await respond(request, data.to_request, _TextWriter, data.stream_options)
+    return await respond(request, data, _TextWriter)

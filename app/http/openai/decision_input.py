@@ -5,15 +5,16 @@ from operator import itemgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from castwell.app.api import limits
-from castwell.app.api.messages import ImagePart, TextPart, content_fields, text_of
+from castwell.app.api.bodies import ByType, History, types_refused
+from castwell.app.api.messages import ImagePart, RefusalPart, TextPart, content_fields
 from castwell.app.core.tools.prompts import result_in_words
 from castwell.models.chat.prompt import Message, joined
 
 
-class JsonPart(BaseModel):
+class JsonPart(History):
     type: Literal["input_json"]
     data: dict[str, Any] | Annotated[list[dict[str, Any]], limits.items(limits.VALUES)] = Field(
         description="Shown to the model as JSON."
@@ -24,22 +25,16 @@ class JsonPart(BaseModel):
         return msgspec.json.format(msgspec.json.encode(self.data), indent=0).decode()
 
 
-class RefusalPart(BaseModel):
-    type: Literal["refusal"]
-    refusal: str = Field(description="Read as text.")
-
-    @property
-    def text(self) -> str:
-        return self.refusal
-
-
-_Part = Annotated[TextPart | JsonPart | RefusalPart, Field(discriminator="type")]
+_Readable = TextPart | JsonPart | RefusalPart
+_NO_IMAGES = types_refused("put images in a message, or in a call's output", "input_image")
+_Part = Annotated[_Readable, ByType(refused=_NO_IMAGES)]
 Content = str | Annotated[list[_Part], limits.items(limits.MESSAGE_ITEMS)]
-_AnyPart = Annotated[TextPart | JsonPart | RefusalPart | ImagePart, Field(discriminator="type")]
+_AnyPart = Annotated[_Readable | ImagePart, ByType()]
 _AnyContent = str | Annotated[list[_AnyPart], limits.items(limits.MESSAGE_ITEMS)]
 
 
-class InputMessage(BaseModel):
+class InputMessage(History):
+    type: Literal["message"]
     role: Literal["system", "developer", "user", "assistant"] = Field(description="Who speaks.")
     content: _AnyContent = Field(description="A text, or its parts.")
 
@@ -48,7 +43,7 @@ class InputMessage(BaseModel):
         return {"role": role, **content_fields(self.content)}
 
 
-class InputCall(BaseModel):
+class InputCall(History):
     type: Literal["function_call", "custom_tool_call"]
     name: str = Field(description="The function's name.")
     arguments: str = Field("", description="As a JSON text.")
@@ -59,15 +54,16 @@ class InputCall(BaseModel):
         return {"role": "assistant", "content": text}
 
 
-class InputResult(BaseModel):
+class InputResult(History):
     type: Literal["function_call_output", "custom_tool_call_output"]
-    output: Content = Field(description="What the call returned.")
+    output: _AnyContent = Field(description="What the call returned.")
 
     def said(self) -> Message:
-        return {"role": "user", "content": result_in_words(text_of(self.output))}
+        result = {"role": "user", **content_fields(self.output)}
+        return joined({"content": result_in_words("")}, result, separator="")
 
 
-_Item = InputMessage | InputCall | InputResult
+_Item = Annotated[InputMessage | InputCall | InputResult, ByType("message")]
 Input = str | Annotated[list[_Item], limits.items(limits.MESSAGES, min_items=1)]
 
 

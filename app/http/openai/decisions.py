@@ -1,14 +1,15 @@
 """`/v1/decisions`: the probabilities of the answers to several questions about one input."""
 
 from abc import abstractmethod
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from litestar import Response, post
 from pydantic import Field, StrictBool, StrictStr, model_validator
 
 from castwell.app.api import limits
-from castwell.app.api.bodies import Body
+from castwell.app.api.bodies import Body, ByType
 from castwell.app.api.fields import Word
+from castwell.app.api.foreign import Foreign, ignored
 from castwell.app.api.messages import text_of
 from castwell.app.api.replies import Json
 from castwell.app.core.errors import ServiceError
@@ -111,19 +112,15 @@ _AnyQuestion = PredicateQuestion | ChoiceQuestion | ScoreQuestion
 
 
 class DecisionRequest(Body):
+    foreign: ClassVar[Foreign] = ignored("prompt_cache_options safety_identifier")
+
     model: str | None = Field(None, description="The served model's name, or an adapter's.")
     input: Input = Field(description="What the questions are about.")
     questions: Annotated[
-        list[Annotated[_AnyQuestion, Field(discriminator="type")]],
+        list[Annotated[_AnyQuestion, ByType()]],
         limits.items(limits.QUESTIONS, min_items=1),
     ] = Field(description="Each is answered on its own.")
     prompt_cache_key: Word | None = Field(None, description="Acts as `cache_salt` does.")
-    prompt_cache_options: Annotated[dict[str, str], limits.items(limits.KEYS)] | None = Field(
-        None, description="Accepted, and has no bearing on the answer."
-    )
-    safety_identifier: str | None = Field(
-        None, description="Accepted, and has no bearing on the answer."
-    )
 
     def to_request(self, settings: Settings) -> Request:
         adapter = settings.adapter_number(self.model)
@@ -153,11 +150,9 @@ async def decisions(request: HttpRequest, data: DecisionRequest) -> Response[Any
     """Answer predicates, choices and scores about an input, as OpenAI's Decisions API does."""
     _, (events,) = await request.submit(data.to_request)
     answer = await final_answer(events)
-    usage = usage_of(answer)
-    usage["input_tokens_details"]["cache_write_tokens"] = 0
     reply = {
         "model": data.model or request.service.settings.model_name,
         "answers": data.answers(answer.decisions),
-        "usage": usage,
+        "usage": usage_of(answer),
     }
     return Response(reply)

@@ -1,165 +1,130 @@
-"""The fields that OpenAI's routes share, with vLLM's and SGLang's ways to give a constraint."""
+"""The fields that OpenAI's routes share."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
 from dataclasses import replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, ClassVar
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from castwell.app.api import limits
 from castwell.app.api.bodies import Body
-from castwell.app.api.constraints import Choices, ConstraintField, Schema, given, only_one
-from castwell.app.api.fields import GenerationFields, ScoringFields, Word
+from castwell.app.api.constraints import ConstraintField
+from castwell.app.api.effort import Effort, with_effort
+from castwell.app.api.fields import (
+    MAX_INTEGER,
+    GenerationFields,
+    ReasoningBudget,
+    ScoringFields,
+    TokenId,
+)
+from castwell.app.api.foreign import Foreign, ignored, refused
 from castwell.app.core.errors import ServiceError
-from castwell.app.core.requests import CallTools, Request, Tool, ToolChoice
+from castwell.app.core.events import Answer, Events, ReasoningDelta
+from castwell.app.core.requests import Request
 from castwell.app.core.settings import Settings
+from castwell.app.http.openai.constraints import ConstraintFields
 from castwell.models.chat.prompt import Prompt
+from castwell.models.protocol import Report, Stopping
 
-
-class NamedSchema(Body):
-    name: str | None = Field(None, description="Accepted, and has no bearing on the answer.")
-    description: str | None = Field(None, description="Shown to the model.")
-    strict: bool | None = Field(None, description="The schema is enforced either way.")
-    json_schema: Schema = Field(alias="schema")
-
-
-class ResponseFormat(Body):
-    type: Literal["text", "json_object", "json_schema"]
-    json_schema: NamedSchema | None = Field(None, description='With the type "json_schema".')
-
-    @model_validator(mode="after")
-    def _has_schema(self) -> Self:
-        if (self.type == "json_schema") != (self.json_schema is not None):
-            raise ValueError('`json_schema` goes with the type "json_schema", which needs it')
-        return self
-
-    def description(self) -> str | None:
-        return self.json_schema.description if self.json_schema else None
-
-    def schema_text(self) -> str | None:
-        if self.json_schema is None:
-            return '{"type":"object"}' if self.type == "json_object" else None
-        text: str | None = self.json_schema.json_schema
-        return "null" if text is None else text  # to be refused, not taken for free text
-
-
-class StructuredOutputs(Body):
-    json_schema: Schema = Field(None, alias="json")
-    regex: str | None = Field(None, description="A regex that the whole text must match.")
-    grammar: str | None = Field(None, description="In GBNF or Lark.")
-    choices: Choices | None = Field(None, alias="choice", description="The answer is one of these.")
-
-    @model_validator(mode="after")
-    def _has_one_constraint(self) -> Self:
-        self.constraint_field()
-        return self
-
-    def constraint_field(self) -> ConstraintField:
-        field = only_one(
-            ConstraintField("json", "json", self.json_schema),
-            ConstraintField("regex", "regex", self.regex),
-            ConstraintField("grammar", "grammar", self.grammar),
-            ConstraintField("choice", "choice", self.choices),
-        )
-        return field._replace(param="structured_outputs")
-
-
-class Function(Body):
-    name: str = Field(pattern=r"^[\w.:-]{1,128}$", description="The function's name.")
-    description: str | None = Field(None, description="Shown to the model.")
-    parameters: dict[str, Any] | None = Field(None, description="A JSON Schema for the arguments.")
-    strict: bool | None = Field(None, description="The schema is enforced either way.")
-
-    def tool(self) -> Tool:
-        return Tool(self.name, self.description or "", self.parameters or {"properties": {}})
+_Stop = Annotated[str, Field(max_length=limits.WORD_CHARACTERS)]
 
 
 class StreamOptions(Body):
-    include_usage: bool = Field(False, description="End the stream with the counts of tokens.")
+    foreign: ClassVar[Foreign] = ignored("include_obfuscation continuous_usage_stats")
+
+    include_usage: bool = Field(
+        default=False, description="End the stream with the counts of tokens."
+    )
 
 
-class OpenAiFields(ScoringFields, GenerationFields):
-    n: int | None = Field(None, ge=1, le=limits.ANSWERS, description="How many answers to give.")
-    stop: Word | Annotated[list[Word], limits.items(limits.STOP_STRINGS)] | None = Field(
+class Reasoning(Body):
+    foreign: ClassVar[Foreign] = (
+        ignored("summary generate_summary context")  # the reasoning is returned whole
+        | refused("a model reasons in one way", "experimental", mode="standard")
+        | refused("send `include_reasoning: false`", exclude=False)
+    )
+
+    effort: Effort | None = Field(default=None, description="The same as `reasoning_effort`.")
+    max_tokens: ReasoningBudget = Field(
+        default=None, description="The same as `max_reasoning_tokens`."
+    )
+    enabled: bool | None = Field(
+        default=None, description='Stands for an effort of "medium" or "none".'
+    )
+
+    def asked_effort(self) -> Effort | None:
+        if self.effort or self.enabled is None:
+            return self.effort
+        return "medium" if self.enabled else "none"
+
+
+class OpenAiFields(ConstraintFields, ScoringFields, GenerationFields):
+    n: int = Field(1, ge=1, le=limits.ANSWERS, description="How many answers to give.")
+    stop: _Stop | Annotated[list[_Stop], limits.items(limits.STOP_STRINGS)] | None = Field(
         None, description="Free text ends before the first of these."
     )
-    stream_options: StreamOptions | None = Field(None, description="For a stream.")
-    response_format: ResponseFormat | None = Field(
-        None, description="A constraint, as OpenAI spells it."
+    stop_token_ids: Annotated[list[TokenId], limits.items(limits.STOP_TOKENS)] | None = Field(
+        None, description="Tokens that end the text, as the model's own end token does."
     )
-    structured_outputs: StructuredOutputs | None = Field(
-        None, description="A constraint, as vLLM spells it."
+    ignore_eos: bool = Field(False, description="Go on past the model's end token.")
+    min_tokens: int = Field(0, ge=0, le=MAX_INTEGER, description="The text does not end sooner.")
+    stream_options: StreamOptions = Field(
+        default_factory=StreamOptions, description="For a stream."
     )
-    guided_json: Schema = None
-    guided_regex: str | None = Field(None, description="A regex, under vLLM's older name.")
-    guided_grammar: str | None = Field(None, description="A grammar, under vLLM's older name.")
-    guided_choice: Choices | None = Field(None, description="Choices, under vLLM's older name.")
-    regex: str | None = Field(None, description="A regex that the whole text must match.")
-    ebnf: str | None = Field(None, description="A grammar, under SGLang's name.")
-    user: str | None = Field(None, description="Accepted, and has no bearing on the answer.")
+    confidence: bool = Field(
+        False, description="Give the probability of each JSON value, among what was allowed."
+    )
+    reasoning_effort: Effort | None = Field(None, description="Sets `max_reasoning_tokens`.")
+    reasoning: Reasoning = Field(default_factory=Reasoning, description="How long to think.")
+    include_reasoning: bool = Field(True, description="Whether the reply has the reasoning.")
     metadata: Annotated[dict[str, str], limits.items(limits.KEYS)] | None = Field(
-        None, description="Accepted, and has no bearing on the answer."
-    )
-    store: bool | None = Field(None, description="Accepted, and has no bearing on the answer.")
-    service_tier: str | None = Field(
-        None, description="Accepted, and has no bearing on the answer."
-    )
-    prompt_cache_key: str | None = Field(
-        None, description="Accepted, and has no bearing on the answer."
-    )
-    safety_identifier: str | None = Field(
-        None, description="Accepted, and has no bearing on the answer."
+        None, description="Has no bearing on the answer."
     )
 
-    def constraint_field(self) -> ConstraintField | None:
-        fields = []
-        if self.response_format:
-            schema = self.response_format.schema_text()
-            fields.append(ConstraintField("response_format", "json", schema))
-        if self.structured_outputs:
-            fields.append(self.structured_outputs.constraint_field())
-        found = given(
-            *fields,
-            ConstraintField("guided_json", "json", self.guided_json),
-            ConstraintField("guided_regex", "regex", self.guided_regex),
-            ConstraintField("guided_grammar", "grammar", self.guided_grammar),
-            ConstraintField("guided_choice", "choice", self.guided_choice),
-            ConstraintField("regex", "regex", self.regex),
-            ConstraintField("ebnf", "grammar", self.ebnf),
-        )
-        if len(found) > 1:
-            message = f"give one constraint, not both `{found[0].param}` and `{found[1].param}`"
-            raise ServiceError("invalid_request", message, found[1].param)
-        return found[0] if found else None
+    @abstractmethod
+    def to_request(self, settings: Settings) -> Request: ...
 
-    def openai_request(self, prompts: list[Prompt], settings: Settings) -> Request:
+    def allows_extra_keys(self, settings: Settings) -> bool:
+        if self.structured_outputs and self.structured_outputs.disable_additional_properties:
+            return False
+        return super().allows_extra_keys(settings)
+
+    def openai_request(
+        self, prompts: list[Prompt], logprobs: int | None, settings: Settings
+    ) -> Request:
         field = self.constraint_field()
-        if self.score and (field is None or field.kind != "choice"):
-            raise ServiceError("invalid_request", "`score` goes with a list of choices", "score")
+        self._check_reports(field)
+        if self.max_reasoning_tokens is None:
+            self.max_reasoning_tokens = self.reasoning.max_tokens
         request = self.with_scoring(self.common_request(prompts, field, settings))
-        format_description = self.response_format and self.response_format.description()
-        if format_description and request.describe_schema:
-            request = request.with_instruction(format_description)
-        stop = (self.stop,) if isinstance(self.stop, str) else tuple(self.stop or ())
-        return replace(request, samples=self.n or 1, stop=stop)
+        request = with_effort(request, self.reasoning_effort or self.reasoning.asked_effort())
+        description = self.format_description()
+        if description and request.describe_schema:
+            request = request.with_instruction(description)
+        stop = [self.stop] if isinstance(self.stop, str) else self.stop
+        return replace(
+            request,
+            samples=self.n,
+            stop=tuple(filter(None, stop or ())),
+            stopping=Stopping(self.ignore_eos, self.min_tokens, tuple(self.stop_token_ids or ())),
+            report=Report(bool(self.stream), logprobs, self.confidence),
+        )
+
+    def _check_reports(self, field: ConstraintField | None) -> None:
+        kind = field.kind if field else None
+        if self.score and kind != "choice":
+            raise ServiceError("invalid_request", "`score` goes with a list of choices", "score")
+        if self.confidence and kind != "json":
+            message = "`confidence` goes with a JSON Schema for the answer's text"
+            raise ServiceError("invalid_request", message, "confidence")
+
+    def shown(self, events: Events) -> Events:
+        return events if self.include_reasoning else _without_reasoning(events)
 
 
-def call_tools(
-    functions: Sequence[Function],
-    choice: ToolChoice | Function | None,
-    parallel: bool | None,
-    extra_keys: bool,
-) -> CallTools:
-    names = [function.name for function in functions]
-    if len(set(names)) < len(names):
-        raise ServiceError("invalid_request", "two tools have the same name", "tools")
-    forced_name = None
-    if isinstance(choice, Function):
-        forced_name = choice.name
-        choice = "required"
-    callable_names = [name for name in names if forced_name in (None, name)]
-    if choice == "required" and not callable_names:
-        message = "`tool_choice` asks for a tool that is not in `tools`"
-        raise ServiceError("invalid_request", message, "tool_choice")
-    tools = [function.tool() for function in functions]
-    return CallTools(tools, choice or "auto", forced_name, parallel is not False, extra_keys)
+async def _without_reasoning(events: Events) -> Events:
+    async for event in events:
+        if isinstance(event, Answer):
+            yield replace(event, reasoning=None)
+        elif not isinstance(event, ReasoningDelta):
+            yield event

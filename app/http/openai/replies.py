@@ -8,12 +8,18 @@ from pydantic import BaseModel, Field
 from castwell.app.http.errors import ERROR_RESPONSES
 
 
-class _Choice(BaseModel):
+class _Extras(BaseModel):
+    closed: list[str] = Field([], description="JSON Pointers of values cut short or filled in.")
+    ambiguous: list[str] = Field([], description="JSON Pointers of values with two readings.")
+    confidence: dict[str, float] = Field({}, description="By JSON Pointer, if asked for.")
+    probabilities: dict[str, float] = Field({}, description="By choice, if they were scored.")
+    stop_reason: str | int | None = Field(None, description="The stop string or token, if any.")
+
+
+class _Choice(_Extras):
     index: int = Field(description="Counts the answers to all prompts, from 0.")
     finish_reason: Literal["stop", "length", "tool_calls"] = Field(description="Why it ended.")
     logprobs: dict[str, Any] | None = Field(description="If they were asked for.")
-    closed: list[str] = Field([], description="JSON Pointers of values cut short or filled in.")
-    ambiguous: list[str] = Field([], description="JSON Pointers of values with two readings.")
 
 
 class ChatChoice(_Choice):
@@ -39,7 +45,7 @@ class CompletionReply(_Reply):
     choices: list[CompletionChoice] = Field(description="One for each answer.")
 
 
-class ResponsesReply(_Reply):
+class ResponsesReply(_Reply, _Extras):
     status: Literal["completed", "incomplete"] = Field(description="Whether the budget sufficed.")
     output: list[dict[str, Any]] = Field(description="Any reasoning, a message, and any calls.")
 

@@ -27,7 +27,7 @@ Part = Annotated[Text | Count, ByType("text", {"audio": "the model cannot hear"}
 
 class Sample(Body):
     foreign: ClassVar = (
-        ignored("user") | refused("no beams", "audio", best_of=(0, 1)) | synonyms(n_predict="size")
+        ignored("user") | refused("no beams", "audio", best_of=(0, 1)) | synonyms("size", "n_predict")
     )
 
     size: int = 7

@@ -71,7 +71,9 @@ def test_messages_json_and_tool_results_are_input(decide):
 
 def test_what_cannot_be_answered_is_refused_by_name(decide):
     image = {"type": "input_image", "image_url": "data:image/png;base64,"}
-    with pytest.raises(openai.UnprocessableEntityError, match="input_image"):
+    with pytest.raises(
+        openai.UnprocessableEntityError, match=r"`input\.0\.content\.0\.image_url`: is empty"
+    ):
         decide([{"role": "user", "content": [image]}], PREDICATE)
     with pytest.raises(openai.UnprocessableEntityError, match="same value"):
         decide("Hello", SUBJECT | {"choices": [{"value": "a"}, {"value": "a"}]})

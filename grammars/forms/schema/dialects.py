@@ -19,7 +19,7 @@ CHILD_APPLICATORS = frozenset(
     | {"propertyNames", "prefixItems", "items", "additionalItems", "unevaluatedItems", "contains"}
 )
 SUBSCHEMA_KEYWORDS = IN_PLACE_APPLICATORS | CHILD_APPLICATORS | {"$defs", "definitions"}
-_SUBSCHEMAS_BY_NAME = frozenset(
+SUBSCHEMAS_BY_NAME = frozenset(
     {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
 )
 
@@ -80,7 +80,7 @@ def subschemas(schema: Schema, keywords: frozenset[str]) -> Iterator[tuple[objec
     for keyword, value in schema.items():
         if keyword not in keywords:
             continue
-        if keyword in _SUBSCHEMAS_BY_NAME and isinstance(value, dict):
+        if keyword in SUBSCHEMAS_BY_NAME and isinstance(value, dict):
             by_key = value
         elif isinstance(value, list):
             by_key = dict(enumerate(value))

@@ -1,7 +1,7 @@
 """A caller's schema, read and validated: its subschemas, and what its references point to."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import jsonschema_rs
 import msgspec
@@ -14,6 +14,7 @@ from castwell.grammars.forms.schema import dialects
 from castwell.grammars.forms.schema.dialects import REFERENCES, Schema, subschemas
 from castwell.grammars.forms.schema.openapi import respell
 from castwell.grammars.forms.schema.pointers import child_pointer, pointer_to
+from castwell.grammars.forms.schema.repairs import repair
 from castwell.grammars.forms.schema.terms import ANY, NEVER, Terms
 from castwell.grammars.forms.schema.validators import ROOT_URI, Validators
 
@@ -105,6 +106,7 @@ class Document:
             pending = [self._resolve(*reference) for reference in references]
 
     def _add(self, schema: Schema) -> int:
+        repair(schema, cast(Schema, self._root))
         if self._needs_respelling:
             respell(schema)
         number = len(self.schemas)

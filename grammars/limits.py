@@ -1,11 +1,12 @@
 """Limits on constraints. docs/constraints.md lists them for users."""
 
-SOURCE_CHARACTERS = 2_000_000
+SOURCE_CHARACTERS = 8_000_000
 NESTING = 200  # of a schema's JSON, of groups, and of references that follow one another
 JSON_DEPTH = 128  # of the generated text; common parsers give up soon after
 NFA_STATES = 300_000  # counted repetition is unrolled into these
 DFA_STATES = 60_000
-SCHEMA_NODES = 20_000
+SCHEMA_EFFORT = 1_000_000  # of building a schema's graph: see VariantBuilder.effort
+SCHEMA_TERMS = 1_000  # subschemas that apply to one value
 SHORTEST_TEXT_BYTES = 1_000_000
 VALIDATION_VISITS = 200_000  # subschemas that a validator may have to try on one value
 PARSER_STEPS_PER_CHARACTER = 20_000

@@ -88,16 +88,17 @@ class _Search:
         fuel = self._fuel
         prefix = text[:offset]
         original_byte = text[offset : offset + 1]
-        detours_left = _MAX_FREE_TEXT_DETOURS if fork.allows_many_tokens else len(_DETOUR_BYTES)
+        options = getattr(fork, "detours", lambda: None)() or _DETOUR_BYTES
+        detours_left = _MAX_FREE_TEXT_DETOURS if fork.allows_many_tokens else len(options)
         passing = []
-        for byte in _DETOUR_BYTES:
+        for detour in options:
             fuel.left -= 1
-            if byte == original_byte:
+            if detour == original_byte:
                 continue
-            branch = fork.advance(byte)
+            branch = fork.advance(detour)
             if branch is None:
                 continue
-            varied = self._try_ending(branch, prefix + byte, detours)
+            varied = self._try_ending(branch, prefix + detour, detours)
             if varied is not None:
                 passing.append(varied)
             detours_left -= 1

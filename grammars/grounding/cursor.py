@@ -44,7 +44,7 @@ class QuotingCursor(JsonCursor):
     def reader_for(self, variant: ScalarVariant) -> Reader:
         if not variant.reader.is_string or self.has_mark("format") or self.is_free:
             return variant.reader
-        kinds = {kind for kind, quote in self.graph.expected.get(variant.node, ()) if quote}
+        kinds = {kind for kind, quote in self.graph[variant.node].expected if quote}
         if kinds - {"null"}:  # its pattern is that of a date or a decimal
             return variant.reader
         return QuoteReader(variant.reader, variant.shortest or b'""', self.stretches)
@@ -52,7 +52,7 @@ class QuotingCursor(JsonCursor):
     def has_mark(self, mark: Mark, frame: Frame | None = None) -> bool:
         """Whether the value that begins here, or is open, has it."""
         slots = (frame or self.frame).slots
-        return any(mark in self.graph.marks.get(node, ()) for node, _ in slots)
+        return any(mark in self.graph[node].marks for node, _ in slots)
 
     @property
     def is_free(self) -> bool:

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from castwell.grammars.constraint import TooComplexError
 from castwell.grammars.forms.schema.negation import violations
 from castwell.grammars.forms.schema.numbers import Numbers
 from castwell.grammars.forms.schema.strings import Strings
-from castwell.grammars.forms.schema.terms import ANY, Not, Terms, conjoin
+from castwell.grammars.forms.schema.terms import ANY, Not, Terms, conjoin, is_never
 from castwell.grammars.forms.schema.validators import Validators
 from castwell.grammars.forms.schema.value_sets import (
     Arrays,
@@ -19,7 +18,9 @@ from castwell.grammars.forms.schema.value_sets import (
     intersect,
 )
 
-_MAX_SUBTRACTIONS = 60_000
+_MAX_GROWTH = 48
+_STEPS_WITH_GROWTH = 20_000
+_KEYS_PER_STEP = 4
 _LOOK_DEPTH = 3  # how far into two containers to look for a reason why no value can be both
 _MAX_NESTED_LOOKS = 2 * _LOOK_DEPTH
 _REPEAT_WINDOW = 64  # a union compares an alternative with only this many before it
@@ -64,14 +65,22 @@ def unite(alternatives: Iterable[Alternative]) -> Alternatives:
 class Algebra:
     """Its results are exact. One that would add over `max_growth` alternatives uses a check."""
 
-    def __init__(
-        self, validators: Validators, rewrite: Callable[[Terms], Alternatives], max_growth: int
-    ) -> None:
+    def __init__(self, validators: Validators, rewrite: Callable[[Terms], Alternatives]) -> None:
         self._validators = validators
         self._rewrite = rewrite
-        self._max_growth = max_growth
+        self.steps = 0
+        self.begin()
+
+    def begin(self) -> None:
+        self.max_growth = _MAX_GROWTH
+        self._last_step_with_growth = self.steps + _STEPS_WITH_GROWTH
         self._nested_looks = 0
-        self._subtractions = 0
+
+    def spend(self, steps: int) -> None:
+        """Negations can multiply along a recursion. As checks they cannot."""
+        self.steps += steps
+        if self.steps > self._last_step_with_growth:
+            self.max_growth = 0
 
     def with_checks(self, alternatives: Alternatives, checks: Terms) -> Alternatives:
         """Add checks. Constants are judged at once, so they never carry any."""
@@ -100,14 +109,14 @@ class Algebra:
                 common = self._overlap(one.values, other.values)
                 if common:
                     found += self.with_checks([Alternative(common, one.checks)], other.checks)
-            if len(found) > len(left) + len(right) + self._max_growth:
+            if len(found) > len(left) + len(right) + self.max_growth:
                 return self.with_checks(left, check)
         return unite(found)
 
     def subtract(self, alternatives: Alternatives, terms: Terms) -> Alternatives:
         """Remove the values that meet `terms`."""
         all_removed = self._rewrite(terms)
-        max_count = len(alternatives) + self._max_growth
+        max_count = len(alternatives) + self.max_growth
         found: Alternatives = []
         for alternative in alternatives:
             pieces = [alternative]
@@ -132,9 +141,7 @@ class Algebra:
         self, piece: Alternative, removed: Alternative
     ) -> Iterator[Alternative | None]:
         """Yield the parts of `piece` outside `removed`, and None for one that needs a check."""
-        self._subtractions += 1
-        if self._max_growth and self._subtractions > _MAX_SUBTRACTIONS:
-            raise TooComplexError("the schema's negations multiply")
+        self.spend(1)
         if self._are_disjoint(piece.values, removed.values, _LOOK_DEPTH):
             yield piece
         elif isinstance(piece.values, Constants):
@@ -170,7 +177,10 @@ class Algebra:
         """Intersect two sets, looking inside containers for a reason why that leaves nothing."""
         if isinstance(left, (Objects, Arrays)) and self._are_disjoint(left, right, _LOOK_DEPTH):
             return None
-        return intersect(left, right)
+        common = intersect(left, right)
+        if isinstance(common, Objects):
+            self.spend(1 + len(common.named) // _KEYS_PER_STEP)
+        return common
 
     def _are_disjoint(self, left: ValueSet, right: ValueSet, depth: int) -> bool:
         """Whether it is plain that no value is in both. Containers differ by a required value."""
@@ -187,13 +197,15 @@ class Algebra:
         return depth > 0 and any(self._are_terms_disjoint(*pair, depth - 1) for pair in pairs)
 
     def _are_terms_disjoint(self, left: Terms, right: Terms, depth: int) -> bool:
+        if is_never(left) or is_never(right):
+            return True
         if not left or not right or left == right or self._nested_looks >= _MAX_NESTED_LOOKS:
             return False
         # Rewriting what is inside looks further inside, without end if the schema recurs.
         self._nested_looks += 1
         try:
             if any(isinstance(term, Not) for term in left + right):
-                return self._max_growth > 0 and not self._rewrite(conjoin(left, right))
+                return self.max_growth > 0 and not self._rewrite(conjoin(left, right))
             for one in self._rewrite(left):
                 for other in self._rewrite(right):
                     if not self._are_disjoint(one.values, other.values, depth):

@@ -1,14 +1,14 @@
-"""Turns a schema's alternatives into the graph that a cursor walks."""
+"""Turns a schema's alternatives into the variants that a cursor walks."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 
 from castwell.grammars import limits
 from castwell.grammars.constraint import TooComplexError
 from castwell.grammars.forms.literals_reader import LiteralsReader
 from castwell.grammars.forms.schema.alternatives import Alternative
 from castwell.grammars.forms.schema.decimals import narrow_decimals
+from castwell.grammars.forms.schema.document import Document
 from castwell.grammars.forms.schema.graph import (
     ROOT_NODE,
     ArrayVariant,
@@ -20,7 +20,6 @@ from castwell.grammars.forms.schema.graph import (
 )
 from castwell.grammars.forms.schema.numbers import NumberReader, Numbers
 from castwell.grammars.forms.schema.rewrite import Rewriter
-from castwell.grammars.forms.schema.shortest import find_shortest_texts
 from castwell.grammars.forms.schema.strings import StringReader, Strings, spell_json
 from castwell.grammars.forms.schema.terms import ANY, NEVER, Terms, conjoin, is_never, negate
 from castwell.grammars.forms.schema.value_sets import (
@@ -32,36 +31,66 @@ from castwell.grammars.forms.schema.value_sets import (
     intersect,
 )
 
+_TOO_LARGE = "the schema describes too many different values"
+_EFFORT_PER_NODE = 10  # where a key or a step of the algebra is 1
 
-class GraphBuilder:
-    def __init__(self, rewriter: Rewriter, root_checks: Terms, extra_keys: bool) -> None:
-        """`root_checks` are made on the whole document when it closes."""
-        self._rewriter = rewriter
-        self._validators = rewriter.document.validators
+
+class VariantBuilder:
+    def __init__(self, document: Document, extra_keys: bool) -> None:
+        self._document = document
+        self._rewriter = Rewriter(document)
+        self._validators = document.validators
         self._extra_keys = extra_keys
-        self._string_reader = cache(StringReader)
+        self._string_readers: dict[Strings, StringReader] = {}
+        self._key_readers: dict[str, LiteralsReader] = {}
+        self._constants: dict[Terms, tuple[bytes, ...]] = {ANY: ()}
         self._nodes: dict[Terms, int] = {}
-        self.terms: list[Terms] = []  # for each node
-        self.variants: list[list[Variant]] = []  # for each node, live or not
-        self._node(rewriter.document.root)
-        for node, terms in enumerate(self.terms):  # grows as variants name the nodes inside them
-            checks = root_checks if node == ROOT_NODE else ANY
-            alternatives = rewriter.algebra.with_checks(rewriter.rewrite(terms), checks)
-            alternatives = narrow_decimals(rewriter.document, terms, alternatives)
-            self.variants.append([self._variant(node, each) for each in alternatives])
-        self.graph = find_shortest_texts(self._validators, self.variants)
+        self._key_count = 0
+        self.terms: list[Terms] = []  # for each node that has been named
+        self._node(document.root)
+
+    @property
+    def effort(self) -> int:
+        """Grows with the time and memory spent so far, but is the same on every machine."""
+        return self._key_count + self._rewriter.algebra.steps
+
+    def begin(self) -> None:
+        """Call this before each batch of nodes, as the last may have been cut short."""
+        self._rewriter.begin()
+
+    def variants(self, node: int) -> list[Variant]:
+        """Return new ones, of which some may have no text."""
+        if self.effort > limits.SCHEMA_EFFORT:
+            raise TooComplexError(_TOO_LARGE)
+        self._rewriter.algebra.spend(_EFFORT_PER_NODE)
+        terms = self.terms[node]
+        alternatives = self._rewriter.rewrite(terms)
+        if node == ROOT_NODE and self._document.has_dynamic_scope:
+            alternatives = self._rewriter.algebra.with_checks(alternatives, terms)
+        alternatives = narrow_decimals(self._document, terms, alternatives)
+        return [self._variant(node, each) for each in alternatives]
+
+    def _string_reader(self, strings: Strings) -> StringReader:
+        if strings not in self._string_readers:
+            self._string_readers[strings] = StringReader(strings)
+        return self._string_readers[strings]
+
+    def _key_reader(self, key: str) -> LiteralsReader:
+        if key not in self._key_readers:
+            self._key_readers[key] = LiteralsReader([spell_json(key)])
+        return self._key_readers[key]
 
     def _node(self, terms: Terms) -> int:
         """Return the node of a value that must meet `terms`, adding one if there is none."""
         if is_never(terms):
             terms = NEVER
         if terms not in self._nodes:
-            if len(self.terms) >= limits.SCHEMA_NODES or len(terms) > limits.NESTING:
+            if len(terms) > limits.SCHEMA_TERMS:
                 raise TooComplexError(
-                    f"the schema describes over {limits.SCHEMA_NODES:,} different values"
+                    f"over {limits.SCHEMA_TERMS:,} subschemas apply to one value of the schema"
                 )
-            self._nodes[terms] = len(self.terms)
             self.terms.append(terms)
+            self._nodes[terms] = len(self.terms) - 1
         return self._nodes[terms]
 
     def _variant(self, node: int, alternative: Alternative) -> Variant:
@@ -82,6 +111,10 @@ class GraphBuilder:
         variant.checks += checks
         if variant.checks:
             variant.is_certain = False
+        if variant.checks not in self._constants:
+            mentioned = self._document.constants_under(variant.checks)
+            self._constants[variant.checks] = tuple(map(spell_json, mentioned))
+        variant.constants = self._constants[variant.checks]
         return variant
 
     def _array(self, node: int, arrays: Arrays) -> ArrayVariant:
@@ -125,8 +158,16 @@ class GraphBuilder:
         for keys, _ in key_alternatives:
             others += self._other_members(objects, keys, allows_any_key)
 
+        self._key_count += len(named)
         variant = ObjectVariant(
-            node, named, required, others, frozenset(names), objects.min_size, objects.max_size
+            node,
+            named,
+            len(objects.order),
+            required,
+            others,
+            frozenset(names),
+            objects.min_size,
+            objects.max_size,
         )
         # Keys can run out if several optional ones are needed, or if the others are restricted.
         any_string = self._string_reader(Strings())
@@ -140,8 +181,8 @@ class GraphBuilder:
         terms = objects.named[name]
         if not self._validators.accept(objects.key_terms, name):
             terms = NEVER
-        spelled_key = spell_json(name)
-        return Member(LiteralsReader([spelled_key]), self._node(terms), spelled_key)
+        reader = self._key_reader(name)
+        return Member(reader, self._node(terms), reader.texts[0])
 
     def _other_members(
         self, objects: Objects, keys: ValueSet, allows_any_key: bool
@@ -151,14 +192,13 @@ class GraphBuilder:
         if isinstance(strings, Constants):
             for key in map(str, strings.by_identity.values()):
                 if key not in objects.named:
-                    yield Member(LiteralsReader([spell_json(key)]), self._node(objects.value(key)))
+                    yield Member(self._key_reader(key), self._node(objects.value(key)))
         elif isinstance(strings, Strings):
             for group in self._split_by_patterns(objects, strings):
                 terms, has_match = _value_terms(objects, group)
-                reader = self._string_reader(group)
                 is_usable = (allows_any_key or has_match) and not is_never(terms)
-                if is_usable and reader.ending(reader.start) is not None:
-                    yield Member(reader, self._node(terms))
+                if is_usable and self._has_string(group):
+                    yield Member(self._string_reader(group), self._node(terms))
 
     def _split_by_patterns(self, objects: Objects, keys: Strings) -> list[Strings]:
         """Split `keys` into groups, such that the keys of one group match the same patterns."""
@@ -169,8 +209,12 @@ class GraphBuilder:
             for group in groups:
                 for is_wanted in (True, False):
                     halves.append(replace(group, patterns=group.patterns | {(pattern, is_wanted)}))
-            groups = [half for half in halves if self._string_reader(half).dfa.moves]
+            groups = list(filter(self._has_string, halves))
         return groups
+
+    def _has_string(self, strings: Strings) -> bool:
+        reader = self._string_reader(strings)
+        return reader.ending(reader.start) is not None
 
 
 def _value_terms(objects: Objects, group: Strings) -> tuple[Terms, bool]:

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Self
 
 from castwell.grammars.cursor import NOTHING_EXPECTED, Cursor, Expected, Field, Hint
+from castwell.grammars.forms.schema.detours import list_detours
 from castwell.grammars.forms.schema.endings import cheapest_ending
 from castwell.grammars.forms.schema.frames import Option
 from castwell.grammars.forms.schema.hints import next_hint
@@ -28,6 +29,9 @@ class JsonCursor(ParserState, Cursor):
 
     def hint(self) -> Hint:
         return next_hint(self)
+
+    def detours(self) -> list[bytes] | None:
+        return list_detours(self)
 
     def fails_check(self, data: bytes) -> bool:
         lenient = self._copy()
@@ -116,7 +120,7 @@ class JsonCursor(ParserState, Cursor):
         expected = NOTHING_EXPECTED
         if self.phase is BEFORE_VALUE:
             for node, _ in self.frame.slots:
-                expected |= self.graph.expected.get(node, NOTHING_EXPECTED)
+                expected |= self.graph[node].expected
         return expected
 
     def fields(self, after: int = 0, ended: bool = False) -> list[Field]:

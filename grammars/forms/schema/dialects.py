@@ -18,7 +18,8 @@ CHILD_APPLICATORS = frozenset(
     {"properties", "patternProperties", "additionalProperties", "unevaluatedProperties"}
     | {"propertyNames", "prefixItems", "items", "additionalItems", "unevaluatedItems", "contains"}
 )
-SUBSCHEMA_KEYWORDS = IN_PLACE_APPLICATORS | CHILD_APPLICATORS | {"$defs", "definitions"}
+APPLICATORS = IN_PLACE_APPLICATORS | CHILD_APPLICATORS
+SUBSCHEMA_KEYWORDS = APPLICATORS | {"$defs", "definitions"}
 SUBSCHEMAS_BY_NAME = frozenset(
     {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
 )

@@ -1,6 +1,7 @@
 """A caller's schema, read and validated: its subschemas, and what its references point to."""
 
 import json
+from itertools import islice
 from typing import TYPE_CHECKING, Any, cast
 
 import jsonschema_rs
@@ -25,6 +26,8 @@ _DYNAMIC_ANCHORS = {"$dynamicRef": "$dynamicAnchor", "$recursiveRef": "$recursiv
 _MAX_OPEN_SUBSCHEMAS = 4 * limits.NESTING
 _MAX_MESSAGE_CHARACTERS = 300
 _MAX_QUOTED_CHARACTERS = 40
+_MAX_SEARCHED_SUBSCHEMAS = 100
+_MAX_CONSTANTS = 32
 
 
 class Document:
@@ -44,6 +47,7 @@ class Document:
         self.has_dynamic_scope = False  # whether some reference's target depends on the path to it
         self._originals: list[Schema] = []
         self._numbers: dict[int, int] = {}  # by the `id` of the original
+        self._repaired: set[int] = set()  # likewise
         self._targets: dict[tuple[int, str], Schema | bool] = {}
         try:
             self._find_subschemas()
@@ -54,10 +58,13 @@ class Document:
         pointers = _find_pointers(self._root)  # again, as respelling moves subschemas
         for number, original in enumerate(self._originals):
             self.validators.sources[number] = pointers[id(original)]
-        if self.schemas:
-            _EffortCheck(self).count_visits(0, chain=())
+        self.in_use = _EffortCheck(self).run()  # the subschemas that the root leads to
         self._validate()
         self.root = self.terms(self._root)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state
+        self._numbers = {id(schema): number for number, schema in enumerate(self._originals)}
 
     def number_of(self, schema: Schema) -> int:
         return self._numbers[id(schema)]
@@ -78,6 +85,21 @@ class Document:
         self.validators.sources[number] = self.schemas[number]
         return (number,)
 
+    def constants_under(self, terms: Terms) -> list[object]:
+        """Return the first few values that `const` and `enum` list, in or under these terms."""
+        constants: list[object] = []
+        numbers = [term for term in terms if isinstance(term, int)]
+        for number in islice(numbers, _MAX_SEARCHED_SUBSCHEMAS):  # grows as it goes
+            schema = self.schemas[number]
+            constants += schema.get("enum", [])[:_MAX_CONSTANTS]
+            if "const" in schema:
+                constants.append(schema["const"])
+            inner = [each for _, each in subschemas(schema, dialects.APPLICATORS)]
+            if "$ref" in schema:
+                inner.append(self._targets[number, "$ref"])
+            numbers += [self.number_of(each) for each in inner if isinstance(each, dict)]
+        return constants[:_MAX_CONSTANTS]
+
     def where(self, number: int) -> str:
         source = self.validators.sources[number]
         if isinstance(source, str):
@@ -86,8 +108,9 @@ class Document:
 
     def _find_subschemas(self) -> None:
         create_resource = self._dialect.specification.create_resource
+        self._repair(self._root)
         resource = create_resource(self._root)
-        registry = Registry().with_resource(ROOT_URI, resource)
+        registry = Registry().with_resource(ROOT_URI, resource).crawl()  # or each lookup would
         pending = [(self._root, registry.resolver(ROOT_URI).in_subresource(resource))]
         while pending:
             references = []
@@ -101,14 +124,24 @@ class Document:
                 for keyword in REFERENCES:
                     if keyword in self.schemas[number]:
                         references.append((number, keyword, resolver))
-            # References go after the subschemas around them, which may be respelled. They may
-            # lead to subschemas that nothing else does.
+            # References may lead to subschemas that nothing else does.
             pending = [self._resolve(*reference) for reference in references]
+            for target, _ in pending:
+                self._repair(target)
+
+    def _repair(self, outermost: Schema | bool) -> None:
+        pending = [outermost]
+        while pending:
+            schema = pending.pop()
+            if not isinstance(schema, dict) or id(schema) in self._repaired:
+                continue
+            self._repaired.add(id(schema))
+            repair(schema, cast(Schema, self._root))
+            if self._needs_respelling:
+                respell(schema)
+            pending += [inner for _, inner in subschemas(schema, dialects.SUBSCHEMA_KEYWORDS)]
 
     def _add(self, schema: Schema) -> int:
-        repair(schema, cast(Schema, self._root))
-        if self._needs_respelling:
-            respell(schema)
         number = len(self.schemas)
         self._numbers[id(schema)] = number
         self._originals.append(schema)
@@ -159,6 +192,12 @@ class _EffortCheck:
         self._document = document
         self._visits: dict[int, dict[object, int]] = {}
         self._open: set[int] = set()
+
+    def run(self) -> list[int]:
+        """Return the subschemas that were reached."""
+        if self._document.schemas:
+            self.count_visits(0, chain=())
+        return list(self._visits)
 
     def count_visits(self, number: int, chain: tuple[int, ...]) -> dict[object, int]:
         """Count the subschemas tried on the value itself (None), and on each value inside it.

@@ -72,7 +72,7 @@ def _from_key(state: ParserState) -> _Endings:
     endings = []
     for reader, reader_state, (member, option) in state.readings or state.key_readings():
         key = reader.ending(reader_state)
-        value = state.graph.shortest[member.node]
+        value = state.graph[member.node].shortest
         endings.append(joined(key, b":", value, frame.ending(state.graph, option, frame.count + 1)))
     return endings
 
@@ -81,7 +81,7 @@ def _from_value(state: ParserState) -> _Endings:
     colon = b":" if state.phase is BEFORE_COLON else b""
     endings = []
     for node, _ in state.frame.slots:
-        value = state.graph.shortest[node]
+        value = state.graph[node].shortest
         endings.append(joined(colon, value, state.frame.ending_after(state.graph, node)))
     return endings
 

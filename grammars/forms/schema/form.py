@@ -5,19 +5,16 @@ import json
 import jsonschema_rs
 
 from castwell.grammars.automata.expr import Rules
-from castwell.grammars.constraint import TooComplexError
-from castwell.grammars.cursor import Cursor, Expected, Form
-from castwell.grammars.forms.schema.build import GraphBuilder
+from castwell.grammars.cursor import NOTHING_EXPECTED, Cursor, Expected, Form
 from castwell.grammars.forms.schema.cursor import JsonCursor
 from castwell.grammars.forms.schema.document import Document
-from castwell.grammars.forms.schema.expected import find_expected
-from castwell.grammars.forms.schema.graph import ROOT_NODE
-from castwell.grammars.forms.schema.marks import find_marks
+from castwell.grammars.forms.schema.expected import EVERY_KIND
+from castwell.grammars.forms.schema.graph import ROOT_NODE, Graph
+from castwell.grammars.forms.schema.keywords import check_patterns
+from castwell.grammars.forms.schema.lazy import LazyGraph
 from castwell.grammars.forms.schema.pointers import pointer_to
 from castwell.grammars.forms.schema.refusal import explain_refusal
-from castwell.grammars.forms.schema.rewrite import Rewriter
 from castwell.grammars.forms.schema.sketch import sketch
-from castwell.grammars.forms.schema.terms import ANY
 
 _MAX_MESSAGE_CHARACTERS = 200
 
@@ -26,14 +23,20 @@ class JsonForm(Form):
     def __init__(self, source: str, extra_keys: bool) -> None:
         """`extra_keys` allows other keys in an object that lists some and is silent on the rest."""
         document = Document(source)
-        built = _build(document, extra_keys)
-        if not built.graph.live[ROOT_NODE] and not extra_keys:
-            built = _build(document, extra_keys=True)  # perhaps it needs keys that it does not name
-        if not built.graph.live[ROOT_NODE]:
-            raise explain_refusal(document, built)
-        self.graph = built.graph
-        self.graph.expected = find_expected(self.graph)
-        self.graph.marks = find_marks(document, built.terms)
+        graph = LazyGraph(document, extra_keys)
+        if not graph[ROOT_NODE].live and not extra_keys:
+            graph = LazyGraph(document, extra_keys=True)  # it may need keys that it does not name
+        if not graph[ROOT_NODE].live:
+            raise explain_refusal(document, graph)
+
+        self.graph: Graph = graph
+        self._all_expected = {EVERY_KIND}
+        if graph.build_ahead():
+            self.graph = Graph(graph.validators)  # without all that building it took
+            self.graph.update(graph)
+            self._all_expected = {node.expected for node in graph.values()} - {NOTHING_EXPECTED}
+        else:
+            check_patterns(document)
 
     def start(self) -> Cursor:
         return JsonCursor(self.graph, ROOT_NODE)
@@ -42,7 +45,7 @@ class JsonForm(Form):
         return sketch(self.graph)
 
     def all_expected(self) -> set[Expected]:
-        return set(self.graph.expected.values())
+        return self._all_expected
 
     def warm(self) -> None:
         self.graph.validators.whole()
@@ -64,11 +67,3 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     if len(members) < len(pairs):
         raise ValueError("an object has the same key twice")
     return members
-
-
-def _build(document: Document, extra_keys: bool) -> GraphBuilder:
-    root_checks = document.root if document.has_dynamic_scope else ANY
-    try:
-        return GraphBuilder(Rewriter(document), root_checks, extra_keys)
-    except TooComplexError:  # negations can multiply along a recursion; as checks they cannot
-        return GraphBuilder(Rewriter(document, max_growth=0), root_checks, extra_keys)

@@ -13,7 +13,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, NamedTuple
 
 from castwell.grammars import limits
-from castwell.grammars.cursor import Expected
+from castwell.grammars.cursor import NOTHING_EXPECTED, Expected
 from castwell.grammars.forms.reader import Reader
 from castwell.grammars.forms.schema.terms import ANY, Terms
 from castwell.grammars.forms.schema.validators import Validators
@@ -25,13 +25,18 @@ _MAX_CACHED_ENDING_BYTES = 4096
 Mark = Literal["free", "format", "optional"]  # see marks.py
 
 
-@dataclass(eq=False)
-class Graph:
-    validators: Validators
-    live: list[list[Variant]]  # for each node, the variants for which a text is known
-    shortest: list[bytes | None]  # for each node, the shortest of those texts
-    expected: dict[int, Expected] = field(default_factory=dict)  # by node
-    marks: dict[int, set[Mark]] = field(default_factory=dict)  # by node
+class Node(NamedTuple):
+    live: list[Variant]  # the variants for which a text is known
+    shortest: bytes | None  # the shortest of those texts
+    expected: Expected = NOTHING_EXPECTED
+    marks: frozenset[Mark] = frozenset()
+
+
+class Graph(dict[int, Node]):
+    """The nodes by their numbers. A subclass may build one when it is asked for."""
+
+    def __init__(self, validators: Validators) -> None:
+        self.validators = validators
 
 
 @dataclass(eq=False)
@@ -39,6 +44,7 @@ class _Variant:
     node: int
     _: KW_ONLY
     checks: Terms = ANY
+    constants: tuple[bytes, ...] = ()  # that the checks mention, for a search to try
     shortest: bytes | None = None
     is_certain: bool = True  # whether every text of it that is begun can be finished
 
@@ -74,6 +80,12 @@ class ArrayVariant(_Variant):
     def inner_nodes(self) -> list[int]:
         return [node for item in self.items for node in item.nodes()]
 
+    def needed_nodes(self) -> list[int]:
+        """Return those that the shortest text may have."""
+        if self.min_size or self.min_contains:
+            return self.inner_nodes()
+        return []
+
     def next_items(self, graph: Graph, progress: int, count: int) -> list[tuple[int, int]]:
         """Return each node that the next item may take, with the progress after it."""
         plain, matching = self.items[min(count, len(self.items) - 1)]
@@ -86,7 +98,7 @@ class ArrayVariant(_Variant):
         possible = []
         for node, matches in choices:
             owed = max(self.min_contains - matches, 0)
-            if graph.live[node] and (self.max_size is None or count + 1 + owed <= self.max_size):
+            if graph[node].live and (self.max_size is None or count + 1 + owed <= self.max_size):
                 possible.append((node, matches))
         return possible
 
@@ -114,7 +126,7 @@ class ArrayVariant(_Variant):
             if is_repeating and needs_match:  # no later item will match either
                 return None
 
-            item = graph.shortest[node] or b""
+            item = graph[node].shortest or b""
             if is_past_prefix and self.spares and node == self.items[-1].plain:
                 item = next(spares, item)
             elif is_repeating:  # all the items that are missing can be this one
@@ -147,56 +159,65 @@ class SpareMember(NamedTuple):
 
 @dataclass(eq=False)
 class ObjectVariant(_Variant):
-    """No member may come before a required one that is listed ahead of it. The others are last.
+    """No listed member may come before a required one that is listed ahead of it. A named member
+    that is not listed may come anywhere, and the others are last.
 
     Its progress has a bit for each named member that has been written.
     """
 
     named: list[Member]
+    listed_count: int  # so many of `named`, from the first, are listed under `properties`
     required: list[int]  # indexes into `named`, ascending
     others: list[Member]
     names: frozenset[str]  # keys that cannot be among the others
     min_size: int
     max_size: int | None
     spares: list[SpareMember] = field(default_factory=list)
-    _endings: dict[int, bytes] = field(default_factory=dict)  # by the count of required keys done
+    _endings: dict[int, bytes] = field(default_factory=dict)  # by the bits of the members owed
 
     def __post_init__(self) -> None:
         self._required_bits = sum(1 << index for index in self.required)
+        self._listed_bits = (1 << self.listed_count) - 1
+        self._unlisted_bits = (1 << len(self.named)) - 1 - self._listed_bits
 
     def inner_nodes(self) -> list[int]:
         return [member.node for member in self.named + self.others]
+
+    def needed_nodes(self) -> list[int]:
+        """Return those that the shortest text may have."""
+        if self.min_size > len(self.required):
+            return self.inner_nodes()
+        return [self.named[index].node for index in self.required]
 
     def next_members(self, graph: Graph, progress: int, count: int) -> list[tuple[Member, int]]:
         """Return each member that may come next, with the progress after it.
 
         Those that were passed over are the least likely, and come last.
         """
-        required_done = self._required_done(progress)
-        owed = len(self.required) - required_done
-        due = self.required[required_done] if owed else None
-        can_add_optional = self.max_size is None or count + owed < self.max_size
-        stop = len(self.named) if due is None else due + 1
+        owed = self._required_bits & ~progress
+        up_to_first_owed = owed ^ (owed - 1) if owed else self._listed_bits
+        allowed = (up_to_first_owed | self._unlisted_bits) & ~progress
+        can_add_optional = self.max_size is None or count + owed.bit_count() < self.max_size
+        if not can_add_optional:
+            allowed &= owed
+        furthest = (progress & self._listed_bits).bit_length()
 
         later = []
         passed_over = []
-        for index in _unset_bits(progress, stop):
+        for index in _set_bits(allowed):
             member = self.named[index]
-            if not graph.live[member.node] or not (can_add_optional or index == due):
+            if not graph[member.node].live:
                 continue
-            if index < progress.bit_length():
+            if index < furthest:
                 passed_over.append((member, progress | 1 << index))
             else:
                 later.append((member, progress | 1 << index))
         if can_add_optional and not owed:
-            later += [(member, progress) for member in self.others if graph.live[member.node]]
+            later += [(member, progress) for member in self.others if graph[member.node].live]
         return later + passed_over
 
     def is_past_last_member(self, progress: int) -> bool:
         return not self.others and progress.bit_length() == len(self.named)
-
-    def _required_done(self, progress: int) -> int:
-        return (progress & self._required_bits).bit_count()
 
     def can_close(self, progress: int, count: int) -> bool:
         return count >= self.min_size and progress & self._required_bits == self._required_bits
@@ -205,18 +226,19 @@ class ObjectVariant(_Variant):
         self, graph: Graph, progress: int, count: int, seen: Container[object]
     ) -> bytes | None:
         """Return the cheapest text after `count` members, with a comma before each further one."""
-        required_done = self._required_done(progress)
-        missing = self.min_size - count - (len(self.required) - required_done)
-        if missing <= 0 and required_done in self._endings:
-            return self._endings[required_done]
-        owed = self.required[required_done:]
+        owed_bits = self._required_bits & ~progress
+        missing = self.min_size - count - owed_bits.bit_count()
+        if missing <= 0 and owed_bits in self._endings:
+            return self._endings[owed_bits]
+        owed = list(_set_bits(owed_bits))
         if self.max_size is not None and count + len(owed) > self.max_size:
             return None
         if missing > 0:
             return self._padded_ending(graph, progress, owed, missing, seen)
         text = _closing_text(graph, [self.named[index] for index in owed])
-        if text is not None and len(text) < _MAX_CACHED_ENDING_BYTES:
-            self._endings[required_done] = text
+        has_room = len(self._endings) <= len(self.required)  # unlisted keys give many more states
+        if has_room and text is not None and len(text) < _MAX_CACHED_ENDING_BYTES:
+            self._endings[owed_bits] = text
         return text
 
     def _padded_ending(
@@ -224,13 +246,14 @@ class ObjectVariant(_Variant):
     ) -> bytes | None:
         """Add `missing` members to those owed: the cheapest optional ones, then spares."""
         costs = {}
-        for index in _unset_bits(progress | self._required_bits, len(self.named)):
+        all_bits = self._listed_bits | self._unlisted_bits
+        for index in _set_bits(all_bits & ~(progress | self._required_bits)):
             _, node, spelled_key = self.named[index]
-            if graph.live[node]:
-                costs[index] = len(spelled_key) + len(graph.shortest[node] or b"")
+            if graph[node].live:
+                costs[index] = len(spelled_key) + len(graph[node].shortest or b"")
         optional = sorted(costs, key=costs.__getitem__)[:missing]
         named = [self.named[index] for index in sorted(owed + optional)]
-        spares = [each for each in self.spares if each.key not in seen and graph.live[each.node]]
+        spares = [each for each in self.spares if each.key not in seen and graph[each.node].live]
         spares_needed = missing - len(optional)
         if len(spares) < spares_needed:
             return None
@@ -240,13 +263,12 @@ class ObjectVariant(_Variant):
         self._endings.clear()
 
 
-def _unset_bits(bits: int, stop: int) -> Iterator[int]:
-    """Yield the indexes below `stop` at which `bits` has a 0, in ascending order."""
-    unset = ~bits & ((1 << stop) - 1)
-    while unset:
-        lowest = unset & -unset
+def _set_bits(bits: int) -> Iterator[int]:
+    """Yield the indexes at which `bits` has a 1, in ascending order."""
+    while bits:
+        lowest = bits & -bits
         yield lowest.bit_length() - 1
-        unset ^= lowest
+        bits ^= lowest
 
 
 def _closing_text(graph: Graph, members: list[Member | SpareMember]) -> bytes | None:
@@ -254,7 +276,7 @@ def _closing_text(graph: Graph, members: list[Member | SpareMember]) -> bytes | 
     pieces = []
     value_bytes = 0
     for member in members:
-        value = graph.shortest[member.node]
+        value = graph[member.node].shortest
         if value is None:
             return None
         value_bytes += len(value)

@@ -1,6 +1,7 @@
 """Reads the keywords that restrict one type of value, as opposed to combining subschemas."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from castwell.grammars.constraint import ConstraintError
@@ -20,6 +21,7 @@ from castwell.grammars.forms.schema.value_sets import (
     ValueSet,
     intersect,
 )
+from castwell.grammars.syntax.regex import parse_regex
 
 _ALL_TYPES = ("number", "string", "null", "boolean", "object", "array")
 
@@ -140,10 +142,30 @@ def _strings(document: Document, number: int) -> ValueSet | None:
     return intersect(Strings(min_size, max_size, patterns), by_format)
 
 
+def check_patterns(document: Document) -> None:
+    """Refuse a pattern that cannot be enforced now, and not when some text first comes near it."""
+    checked = set()
+    for number in document.in_use:
+        schema = document.schemas[number]
+        patterns = dict.fromkeys(schema.get("patternProperties", ()), "patternProperties")
+        if "pattern" in schema and "string" in schema.get("type", "string"):
+            patterns[schema["pattern"]] = "pattern"
+        for pattern in patterns.keys() - checked:
+            with _placing_errors(document, number, patterns[pattern]):
+                parse_regex(pattern, is_ecma=True)
+            checked.add(pattern)
+
+
 def _check_pattern(document: Document, number: int, keyword: str, pattern: str) -> None:
     """Compile a pattern while an error can still say where it is."""
-    try:
+    with _placing_errors(document, number, keyword):
         surely_matches(pattern, "")
+
+
+@contextmanager
+def _placing_errors(document: Document, number: int, keyword: str) -> Iterator[None]:
+    try:
+        yield
     except ConstraintError as error:
         raise type(error)(f"at {document.where(number)}/{keyword}: {error}") from None
 

@@ -10,16 +10,12 @@ OPTIONAL_KEYWORD = "x-castwell-optional"  # null stands here for a key that is l
 _MAX_SUBSCHEMAS = 32  # for one node
 
 
-def find_marks(document: Document, terms_by_node: list[Terms]) -> dict[int, set[Mark]]:
-    """Nodes that have none are left out."""
-    if not any(map(_own_marks, document.schemas)):
-        return {}
-    by_node = {}
-    for node, terms in enumerate(terms_by_node):
-        marks = {mark for schema in _applied(document, terms) for mark in _own_marks(schema)}
-        if marks:
-            by_node[node] = marks
-    return by_node
+def has_marks(document: Document) -> bool:
+    return any(map(_own_marks, document.schemas))
+
+
+def find_marks(document: Document, terms: Terms) -> frozenset[Mark]:
+    return frozenset(mark for schema in _applied(document, terms) for mark in _own_marks(schema))
 
 
 def _own_marks(schema: Schema) -> list[Mark]:

@@ -136,7 +136,7 @@ class ParserState:
             return [self.frame.only_variant]
         variants = []
         for node in dict(self.frame.slots):  # each node once
-            variants += self.graph.live[node]
+            variants += self.graph[node].live
         return variants
 
     def reader_for(self, variant: ScalarVariant) -> Reader:

@@ -4,7 +4,6 @@ import json
 
 from castwell.grammars import limits
 from castwell.grammars.constraint import ConstraintError, TooComplexError, UnsatisfiableError
-from castwell.grammars.forms.schema.build import GraphBuilder
 from castwell.grammars.forms.schema.document import Document
 from castwell.grammars.forms.schema.graph import (
     ROOT_NODE,
@@ -13,6 +12,7 @@ from castwell.grammars.forms.schema.graph import (
     ObjectVariant,
     Variant,
 )
+from castwell.grammars.forms.schema.lazy import LazyGraph
 from castwell.grammars.forms.schema.pointers import pointer_to
 
 _ANNOTATIONS = frozenset(
@@ -21,28 +21,28 @@ _ANNOTATIONS = frozenset(
 )
 
 
-def explain_refusal(document: Document, built: GraphBuilder) -> ConstraintError:
+def explain_refusal(document: Document, graph: LazyGraph) -> ConstraintError:
     """Follow required values down to one that nothing meets."""
     node = ROOT_NODE
     path: list[str | int] = []
     where = "#"
     visited = set()
     while True:
-        subschemas = [term for term in built.terms[node] if isinstance(term, int)]
+        subschemas = [term for term in graph.builder.terms[node] if isinstance(term, int)]
         if subschemas:
             where = document.where(subschemas[0])
         if node in visited:
             return _unsatisfiable(where, path, "it requires itself inside itself, without end")
         visited.add(node)
-        variant = next(iter(built.variants[node]), None)
+        variant = next(iter(graph.builder.variants(node)), None)
         required = _required_values(variant)
-        impossible = [(step, inner) for step, inner in required if not built.graph.live[inner]]
+        impossible = [(step, inner) for step, inner in required if not graph[inner].live]
         if not impossible:
             break
         step, node = impossible[0]
         path.append(step)
 
-    if _required_bytes(built.graph, variant) > limits.SHORTEST_TEXT_BYTES:
+    if _required_bytes(graph, variant) > limits.SHORTEST_TEXT_BYTES:
         return TooComplexError(
             f"the shortest text at {where} is over {limits.SHORTEST_TEXT_BYTES:,} bytes"
         )
@@ -63,7 +63,7 @@ def _required_values(variant: Variant | None) -> list[tuple[str | int, int]]:
 
 
 def _required_bytes(graph: Graph, variant: Variant | None) -> int:
-    sizes = [len(graph.shortest[node] or b"") for _, node in _required_values(variant)]
+    sizes = [len(graph[node].shortest or b"") for _, node in _required_values(variant)]
     if isinstance(variant, ArrayVariant) and sizes:  # the last item repeats, each with a comma
         sizes.append((sizes[-1] + 1) * variant.min_size)
     return sum(sizes)

@@ -17,23 +17,25 @@ from castwell.grammars.forms.schema.alternatives import (
 from castwell.grammars.forms.schema.dialects import REFERENCES, Schema
 from castwell.grammars.forms.schema.document import Document
 from castwell.grammars.forms.schema.keywords import constant_alternatives, own_alternatives
+from castwell.grammars.forms.schema.rivals import Rivals
 from castwell.grammars.forms.schema.terms import ANY, Not, Terms
 from castwell.grammars.forms.schema.value_sets import Objects, having, lacking
 
-_MAX_GROWTH = 48
 _NOT_OBJECTS = [each for each in ANYTHING if not isinstance(each.values, Objects)]
 
 
 class Rewriter:
     """Methods for a keyword narrow `current`. Their `check` is the subschema that has it."""
 
-    def __init__(self, document: Document, max_growth: int = _MAX_GROWTH) -> None:
-        """`max_growth` is how many alternatives one step may add."""
+    def __init__(self, document: Document) -> None:
         self.document = document
-        self.algebra = Algebra(document.validators, self.rewrite, max_growth)
-        self._max_growth = max_growth
+        self.algebra = Algebra(document.validators, self.rewrite)
         self._finished: dict[Terms, Alternatives] = {ANY: ANYTHING}
         self._in_progress: set[Terms] = set()
+
+    def begin(self) -> None:
+        self._in_progress.clear()
+        self.algebra.begin()
 
     def rewrite(self, terms: Terms) -> Alternatives:
         if terms in self._finished:
@@ -109,18 +111,33 @@ class Rewriter:
     def _one_of(self, current: Alternatives, choices: list[Terms], check: Terms) -> Alternatives:
         """Each branch is what meets its own choice, less what meets any other."""
         overlapping = [self._meet(current, terms) for terms in choices]
-        branches = list(overlapping)
-        for choice_index, terms in enumerate(choices):
-            for index, branch in enumerate(branches):
-                if index != choice_index:
-                    branches[index] = self.algebra.subtract(branch, terms)
-        if sum(map(len, branches)) > sum(map(len, overlapping)) + self._max_growth:
-            branches = [self.algebra.with_checks(branch, check) for branch in overlapping]
+        branches = self._exclusive_branches(overlapping, choices)
+        if branches is None:
+            branches = self.algebra.with_checks(list(chain(*overlapping)), check)
         input_count = len(current) + sum(len(self.rewrite(terms)) for terms in choices)
-        united = unite(chain(*branches))
-        if len(united) > input_count + self._max_growth:
+        united = unite(branches)
+        if len(united) > input_count + self.algebra.max_growth:
             return self.algebra.with_checks(current, check)
         return united
+
+    def _exclusive_branches(
+        self, overlapping: list[Alternatives], choices: list[Terms]
+    ) -> Alternatives | None:
+        """Return None as soon as they grow too many."""
+        rivals = Rivals([self.rewrite(terms) for terms in choices], self.rewrite)
+        found: Alternatives = []
+        growth = 0
+        for index, alternatives in enumerate(overlapping):
+            for alternative in alternatives:
+                pieces = [alternative]
+                for rival in rivals.of(alternative.values):
+                    if rival != index and pieces:
+                        pieces = self.algebra.subtract(pieces, choices[rival])
+                    if growth + len(pieces) - 1 > self.algebra.max_growth:
+                        return None
+                growth += len(pieces) - 1
+                found += pieces
+        return found
 
     def _if_then_else(self, current: Alternatives, schema: Schema, check: Terms) -> Alternatives:
         condition = self.document.terms(schema["if"])
@@ -132,7 +149,7 @@ class Rewriter:
         passing = self._meet(passing, self.document.terms(schema.get("then", True)))
         failing = self._meet(failing, self.document.terms(schema.get("else", True)))
         united = unite(passing + failing)
-        if len(united) > len(current) + self._max_growth:
+        if len(united) > len(current) + self.algebra.max_growth:
             return self.algebra.with_checks(current, check)
         return united
 
@@ -149,7 +166,7 @@ class Rewriter:
                 present = self._meet(present, self.document.terms(dependency))
             without_key = [*_NOT_OBJECTS, Alternative(lacking(name))]
             absent = self.algebra.intersect(current, without_key, check)
-            if len(absent) + len(present) > self._max_growth:
+            if len(absent) + len(present) > self.algebra.max_growth:
                 return self.algebra.with_checks(current, check)
             current = absent + present
         return current

@@ -51,7 +51,7 @@ def sketch(graph: Graph) -> Rules:
 
 class _Sketcher:
     def __init__(self, graph: Graph) -> None:
-        self._live = graph.live
+        self._graph = graph
         self._rules = dict(_SHARED_RULES)
         self._pending: list[int] = []  # nodes that are called, but have no rule yet
         self._strings: dict[chars.Ranges, Call] = {}  # by their alphabet
@@ -60,11 +60,29 @@ class _Sketcher:
         self._rules[ROOT] = self._node(ROOT_NODE)
         while self._pending:
             node = self._pending.pop()
-            choices = [self._variant(variant) for variant in self._live[node]]
+            choices = [self._variant(variant) for variant in self._graph[node].live]
             self._rules[f"node{node}"] = alt(*dict.fromkeys(choices))
         return self._rules
 
+    def _may_come(self, node: int) -> bool:
+        return node not in self._graph or bool(self._graph[node].live)
+
+    def _any_value(self) -> Call:
+        value = Call("any")
+        if value.rule not in self._rules:
+            member = seq(self._string(chars.EVERY), Text(":"), _GAP, value)
+            members = optional(member, Repeat(seq(_COMMA, member)), _GAP)
+            items = optional(value, Repeat(seq(_COMMA, value)), _GAP)
+            self._rules[value.rule] = alt(
+                self._any_scalar(),
+                seq(Text("{"), _GAP, members, Text("}")),
+                seq(Text("["), _GAP, items, Text("]")),
+            )
+        return value
+
     def _node(self, node: int) -> Call:
+        if node not in self._graph:  # asking for it would build it
+            return self._any_value()
         name = f"node{node}"
         if name not in self._rules:
             self._rules[name] = EMPTY
@@ -93,6 +111,9 @@ class _Sketcher:
             if len(texts) == 1:
                 return texts[0]
             return Lexeme(alt(*texts))
+        return self._any_scalar()
+
+    def _any_scalar(self) -> Expr:
         any_string = self._string(chars.EVERY)
         return alt(any_string, Call("number"), Text("true"), Text("false"), Text("null"))
 
@@ -106,7 +127,9 @@ class _Sketcher:
     def _items(self, variant: ArrayVariant) -> Expr:
         choices_by_index = []
         for item in variant.items:
-            choices_by_index.append([self._node(node) for node in item.nodes() if self._live[node]])
+            choices_by_index.append(
+                [self._node(node) for node in item.nodes() if self._may_come(node)]
+            )
         *prefix, rest = choices_by_index
         # Going backwards, `items` is those from some index on, or None if the array ends before it.
         items: Expr | None = None
@@ -127,9 +150,11 @@ class _Sketcher:
         """An optional member may repeat here, as no small grammar remembers which have come."""
         required = set(variant.required)
         parts: list[Expr] = []
-        optional_members: list[Expr] = []  # all that are listed so far
-        for index, member in enumerate(variant.named):
-            if not self._live[member.node]:
+        unlisted = variant.named[variant.listed_count :]
+        # All that may come so far. An unlisted member may come anywhere, so it counts as optional.
+        optional_members = [self._member(each) for each in unlisted if self._may_come(each.node)]
+        for index, member in enumerate(variant.named[: variant.listed_count]):
+            if not self._may_come(member.node):
                 continue
             if index not in required:
                 optional_members.append(self._member(member))
@@ -142,7 +167,8 @@ class _Sketcher:
                 parts.append(Repeat(seq(optional_members[0], _COMMA)))
             parts.append(self._member(member))
 
-        optional_members += [self._member(each) for each in variant.others if self._live[each.node]]
+        others = [member for member in variant.others if self._may_come(member.node)]
+        optional_members += map(self._member, others)
         if not optional_members:
             return seq(*parts, _GAP) if parts else EMPTY
         any_optional = self._add_rule(alt(*optional_members))

@@ -1,0 +1,75 @@
+"""Builds a schema's graph a node at a time, so that a text pays only for the values near it."""
+
+import threading
+
+from castwell.grammars import limits
+from castwell.grammars.constraint import TooComplexError
+from castwell.grammars.forms.schema.build import VariantBuilder
+from castwell.grammars.forms.schema.document import Document
+from castwell.grammars.forms.schema.expected import find_expected
+from castwell.grammars.forms.schema.graph import ROOT_NODE, Graph, Node, ScalarVariant
+from castwell.grammars.forms.schema.marks import find_marks, has_marks
+from castwell.grammars.forms.schema.shortest import TextFinder
+from castwell.grammars.search import Fuel
+
+_ROOT_FUEL = 120_000  # without a text for the root, the schema is refused
+_NODE_FUEL = 20_000  # other nodes may be built in the middle of a step
+_EFFORT_AHEAD = 30_000
+
+_building = threading.Lock()  # here, as a graph is pickled
+
+
+class LazyGraph(Graph):
+    """A node is built when it is first asked for, and never changes after.
+
+    The worker's timer can stop that at any statement, so new nodes are added all at once, last.
+    """
+
+    def __init__(self, document: Document, extra_keys: bool) -> None:
+        super().__init__(document.validators)
+        self.builder = VariantBuilder(document, extra_keys)
+        self._document = document
+        self._has_marks = has_marks(document)
+        self._fuel_spent = 0
+
+    def __missing__(self, node: int) -> Node:
+        with _building:
+            if node not in self:
+                self._build(node)
+        return self[node]
+
+    def _build(self, node: int) -> None:
+        granted = _ROOT_FUEL if node == ROOT_NODE else _NODE_FUEL
+        fuel = Fuel(granted)
+        finder = TextFinder(self, self.builder.variants, fuel)
+        self.builder.begin()
+        try:
+            finder.find(node)
+        except RecursionError:
+            raise TooComplexError(f"the schema is nested more than {limits.NESTING} deep") from None
+        self._fuel_spent += granted - fuel.left
+        self.update({number: self._annotated(number, found) for number, found in finder.items()})
+
+    def _annotated(self, number: int, node: Node) -> Node:
+        node = node._replace(expected=find_expected(node.live))
+        if self._has_marks:
+            return node._replace(marks=find_marks(self._document, self.builder.terms[number]))
+        return node
+
+    def build_ahead(self) -> bool:
+        """Build outer values first, while that is cheap. Return whether no node is left.
+
+        An engine is told only of these nodes. Most schemas have no others.
+        """
+        reached = [ROOT_NODE]
+        seen = {ROOT_NODE}
+        for node in reached:  # grows as it goes
+            if node not in self and self.builder.effort + self._fuel_spent > _EFFORT_AHEAD:
+                return False
+            for variant in self[node].live:
+                if isinstance(variant, ScalarVariant):
+                    continue
+                unseen = [each for each in dict.fromkeys(variant.inner_nodes()) if each not in seen]
+                seen.update(unseen)
+                reached += unseen
+        return True

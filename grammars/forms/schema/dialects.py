@@ -1,10 +1,11 @@
 """The versions of JSON Schema, the keywords that each has, and which keywords hold subschemas."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jsonschema_rs
-from referencing import Specification
+from referencing import Resource, Specification
 from referencing import jsonschema as specifications
 
 Schema = dict[str, Any]
@@ -42,6 +43,11 @@ class Dialect(NamedTuple):
     version: int
     specification: Specification[Any]  # how `referencing` finds identifiers and anchors
     validator_id: int  # what jsonschema-rs calls it
+
+    def create_resource(self, schema: Schema | bool) -> Resource[Any]:
+        """The library's own walk fails on `dependencies` that mixes lists and subschemas."""
+        specification = copy.replace(self.specification, subresources_of=all_subschemas)
+        return specification.create_resource(schema)
 
     def effective_keywords(self, schema: Schema) -> Schema:
         """Return a copy of `schema` without the keywords that this dialect ignores."""
@@ -90,3 +96,9 @@ def subschemas(schema: Schema, keywords: frozenset[str]) -> Iterator[tuple[objec
         for key, inner in by_key.items():
             if isinstance(inner, dict):
                 yield (keyword, key), inner
+
+
+def all_subschemas(schema: Schema | bool) -> list[Schema]:
+    if isinstance(schema, bool):
+        return []
+    return [inner for _, inner in subschemas(schema, SUBSCHEMA_KEYWORDS)]

@@ -9,7 +9,7 @@ from castwell.grammars.forms.schema import formats
 from castwell.grammars.forms.schema.alternatives import Alternative, Alternatives
 from castwell.grammars.forms.schema.dialects import Schema
 from castwell.grammars.forms.schema.document import Document
-from castwell.grammars.forms.schema.numbers import INTEGERS, Numbers, exact
+from castwell.grammars.forms.schema.numbers import INTEGERS, Numbers, exact, inner_bound
 from castwell.grammars.forms.schema.strings import Patterns, Strings, surely_matches
 from castwell.grammars.forms.schema.terms import NEVER, conjoin
 from castwell.grammars.forms.schema.value_sets import (
@@ -107,10 +107,9 @@ def _number_restrictions(schema: Schema) -> Iterator[Numbers]:
         for keyword in (inclusive, exclusive):
             if keyword not in schema or isinstance(schema[keyword], bool):
                 continue
-            bound = exact(schema[keyword])
-            excluded = []
-            if keyword == exclusive or schema.get(exclusive) is True:  # draft 4 has a flag
-                excluded.append(bound)
+            is_exclusive = keyword == exclusive or schema.get(exclusive) is True  # as in draft 4
+            bound, is_exclusive = inner_bound(schema[keyword], is_exclusive, inclusive == "minimum")
+            excluded = [bound] if is_exclusive else []
             if inclusive == "minimum":
                 yield Numbers(minimum=bound, excluded=frozenset(excluded))
             else:

@@ -12,9 +12,9 @@ from castwell.grammars.forms.schema.marks import find_marks, has_marks
 from castwell.grammars.forms.schema.shortest import TextFinder
 from castwell.grammars.search import Fuel
 
-_ROOT_FUEL = 120_000  # without a text for the root, the schema is refused
-_NODE_FUEL = 20_000  # other nodes may be built in the middle of a step
-_EFFORT_AHEAD = 30_000
+_ROOT_FUEL = 60_000  # without a text for the root, the schema is refused
+_NODE_FUEL = 10_000  # other nodes may be built in the middle of a step
+_EFFORT_AHEAD = 20_000
 
 _building = threading.Lock()  # here, as a graph is pickled
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from castwell.grammars.forms.reader import Reader
 
-_MAX_DIGITS = 308  # any more may not be finite as a float64
+_MAX_DIGITS = 309  # any more are not finite as a float64
 _MAX_DECIMALS = 330
 _MAX_EXPONENT_DIGITS = 3
 _WHOLE = rf"(?:0|[1-9]\d{{0,{_MAX_DIGITS - 1}}})"
@@ -29,6 +29,20 @@ _PAST_FLOAT_PRECISION = 10**18
 def exact(number: float) -> Fraction:
     """The number as it was written, rather than as binary floating point rounds it."""
     return Fraction(repr(number))
+
+
+def inner_bound(bound: float, is_exclusive: bool, is_minimum: bool) -> tuple[Fraction, bool]:
+    """Return a bound that every reader would call as strict, and whether it is exclusive.
+
+    A large float is its digits to some validators, and its binary value to others.
+    """
+    if isinstance(bound, int) or abs(bound) < _FLOAT_INTEGER_LIMIT:
+        return exact(bound), is_exclusive
+    inward = math.nextafter(bound, math.inf if is_minimum else -math.inf)
+    if is_exclusive and math.isfinite(inward):
+        return Fraction(inward), False
+    strictest = max if is_minimum else min
+    return strictest(exact(bound), Fraction(bound)), is_exclusive
 
 
 def common_multiple(left: Fraction | None, right: Fraction | None) -> Fraction | None:

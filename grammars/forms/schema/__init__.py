@@ -2,11 +2,12 @@
 
 The pipeline, which `form.py` runs:
 
-1. `document.py` numbers the subschemas and resolves their references.
-2. `rewrite.py` turns each subschema into *alternatives*, each of one JSON type and free of logical
+1. `document.py` reads the schema, and `references.py` numbers its subschemas and links them.
+2. `rewrite.py` turns a subschema into *alternatives*, each of one JSON type and free of logical
    keywords. What they cannot express stays on them as *checks*, for a validator.
-3. `build.py` makes a graph: a *node* for each different value, with a *variant* for each of its
-   alternatives. `shortest.py` finds a text for each variant, or drops it.
+3. The graph has a *node* for each different value. `build.py` gives a node a *variant* for each of
+   its alternatives, and `shortest.py` finds a text for each variant, or drops it. `lazy.py` runs
+   steps 2 and 3 for a node when it is first needed.
 4. `cursor.py` follows a text through the graph, with a *frame* for each open array or object.
    `sketch.py` writes the graph as a looser grammar for the engines.
 

@@ -2,7 +2,7 @@
 
 from castwell.grammars.forms.literals_reader import LiteralsReader
 from castwell.grammars.forms.schema.frames import Frame
-from castwell.grammars.forms.schema.parser import BEFORE_VALUE, ParserState
+from castwell.grammars.forms.schema.parser import AFTER_VALUE, BEFORE_VALUE, ParserState
 
 _AFTER_SCALAR = b",]}"
 _STRUCTURE = b'",]}[{:tfn0123456789- '
@@ -14,7 +14,11 @@ _MAX_CONSTANTS = 32
 def list_detours(state: ParserState) -> list[bytes] | None:
     """Return None in a free string, where any byte may help."""
     if not state.readings:
-        constants = _constants_of_checks(state) if state.phase is BEFORE_VALUE else []
+        constants = []
+        if state.phase is BEFORE_VALUE:
+            constants = _constants_of_checks(state)
+        elif state.phase is AFTER_VALUE and not state.frame.is_object:
+            constants = [b"," + constant for constant in _constants_of_checks(state)]
         return constants + _each_byte(_STRUCTURE)
     following = bytearray(_AFTER_SCALAR)
     for reader, read, _ in state.readings:

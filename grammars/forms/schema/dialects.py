@@ -1,9 +1,9 @@
 """The versions of JSON Schema, the keywords that each has, and which keywords hold subschemas."""
 
-import copy
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import attrs
 import jsonschema_rs
 from referencing import Resource, Specification
 from referencing import jsonschema as specifications
@@ -46,7 +46,7 @@ class Dialect(NamedTuple):
 
     def create_resource(self, schema: Schema | bool) -> Resource[Any]:
         """The library's own walk fails on `dependencies` that mixes lists and subschemas."""
-        specification = copy.replace(self.specification, subresources_of=all_subschemas)
+        specification = attrs.evolve(self.specification, subresources_of=all_subschemas)
         return specification.create_resource(schema)
 
     def effective_keywords(self, schema: Schema) -> Schema:

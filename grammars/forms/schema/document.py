@@ -88,10 +88,10 @@ class Document:
             constants += schema.get("enum", [])[:_MAX_CONSTANTS]
             if "const" in schema:
                 constants.append(schema["const"])
-            inner = [each for _, each in subschemas(schema, dialects.APPLICATORS)]
+            for _, inner in subschemas(schema, dialects.APPLICATORS):
+                numbers.append(self.number_of(inner))
             if "$ref" in schema:
-                inner.append(self._targets[number, "$ref"])
-            numbers += [self.number_of(each) for each in inner if isinstance(each, dict)]
+                numbers += [term for term in self.target(number, "$ref") if isinstance(term, int)]
         return constants[:_MAX_CONSTANTS]
 
     def where(self, number: int) -> str:

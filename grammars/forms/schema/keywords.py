@@ -143,7 +143,7 @@ def _strings(document: Document, number: int) -> ValueSet | None:
 
 def check_patterns(document: Document) -> None:
     """Refuse a pattern that cannot be enforced now, and not when some text first comes near it."""
-    checked = set()
+    checked: set[str] = set()
     for number in document.in_use:
         schema = document.schemas[number]
         patterns = dict.fromkeys(schema.get("patternProperties", ()), "patternProperties")

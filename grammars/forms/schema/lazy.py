@@ -1,7 +1,5 @@
 """Builds a schema's graph a node at a time, so that a text pays only for the values near it."""
 
-import threading
-
 from castwell.grammars import limits
 from castwell.grammars.constraint import TooComplexError
 from castwell.grammars.forms.schema.build import VariantBuilder
@@ -16,13 +14,12 @@ _ROOT_FUEL = 60_000  # without a text for the root, the schema is refused
 _NODE_FUEL = 10_000  # other nodes may be built in the middle of a step
 _EFFORT_AHEAD = 20_000
 
-_building = threading.Lock()  # here, as a graph is pickled
-
 
 class LazyGraph(Graph):
     """A node is built when it is first asked for, and never changes after.
 
-    The worker's timer can stop that at any statement, so new nodes are added all at once, last.
+    In the worker only the step loop builds, as compiling has built all that a first cursor reads.
+    Its timer can stop that at any statement, so new nodes are added all at once, last.
     """
 
     def __init__(self, document: Document, extra_keys: bool) -> None:
@@ -33,9 +30,7 @@ class LazyGraph(Graph):
         self._fuel_spent = 0
 
     def __missing__(self, node: int) -> Node:
-        with _building:
-            if node not in self:
-                self._build(node)
+        self._build(node)
         return self[node]
 
     def _build(self, node: int) -> None:

@@ -49,6 +49,8 @@ class Linker:
                 continue
             self._repaired.add(id(schema))
             repair(schema, self._root)
+            if isinstance(schema.get("description"), str):  # half the bytes of a large schema
+                del schema["description"]
             if self._needs_respelling:
                 respell(schema)
             pending += all_subschemas(schema)

@@ -29,7 +29,8 @@ class Rivals:
             labels = self._labels(values, key)
             if labels is not None or not key:
                 found.append(self._index(_kind(values), key).choices_for(labels))
-        return sorted(min(found, key=len))
+        fewest = min(found, key=len)
+        return sorted(fewest)
 
     def _index(self, kind: type, key: str) -> _Index:
         if (kind, key) not in self._indexes:

@@ -15,11 +15,9 @@ import pytest
 from castwell.grammars.constraint import Constraint, ConstraintError, UnsatisfiableError
 from castwell.grammars.forms.parsing import parse
 from castwell.grammars.forms.regex import RegexForm
-from castwell.grammars.forms.schema import formats, numbers
-from castwell.grammars.forms.schema.build import GraphBuilder
+from castwell.grammars.forms.schema import formats, lazy, numbers
 from castwell.grammars.forms.schema.document import Document
 from castwell.grammars.forms.schema.form import JsonForm
-from castwell.grammars.forms.schema.rewrite import Rewriter
 from tests.grammars import samples
 from tests.grammars.samples import accepts, wander
 
@@ -35,14 +33,18 @@ def all_texts(alphabet, max_length):
 
 def search_gave_up(schema):
     """Whether a variant with checks was dropped, because no text that passes them was found."""
-    rewriter = Rewriter(Document(json.dumps(schema)))
-    built = GraphBuilder(rewriter, root_checks=(), extra_keys=True)
-    variants = itertools.chain(*built.variants)
-    return any(not variant.is_certain and variant.shortest is None for variant in variants)
+    graph = lazy.LazyGraph(Document(json.dumps(schema)), extra_keys=True)
+    for node, _ in enumerate(graph.builder.terms):  # grows as nodes are built
+        made = [variant for variant in graph.builder.variants(node) if not variant.is_certain]
+        if len(made) > len([variant for variant in graph[node].live if not variant.is_certain]):
+            return True
+    return False
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_rewritten_schema_means_what_jsonschema_rs_says(seed):
+def test_a_rewritten_schema_means_what_jsonschema_rs_says(seed, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr(lazy, "_EFFORT_AHEAD", 0)
     rng = random.Random(seed)
     for _ in range(80):
         schema = samples.schema(rng)

@@ -1,6 +1,10 @@
 """What single keywords and dialects mean, on documents that engines are known to misjudge."""
 
+import itertools
 import json
+import operator
+from decimal import Decimal
+from urllib.parse import quote
 
 import pytest
 
@@ -81,6 +85,13 @@ def form_of(schema, extra_keys=False):
         ),
         ({"$ref": "#n", "maximum": 1, "$defs": {"n": {"$anchor": "n", **INTEGER}}}, ["1"], ["5"]),
         ({"oneOf": [{"multipleOf": 2}, {"multipleOf": 3}]}, ["4", "9"], ["6", "5"]),
+        # Slips of schema generators
+        (
+            {"properties": {"a": {**INTEGER, "enum": None}, "b": None}, "required": None},
+            ['{"a":1,"b":"x"}', "{}"],
+            ['{"a":null}'],
+        ),
+        ({"const": None, "items": None}, ["null"], ["1"]),
     ],
 )
 def test_documents(schema, allowed, refused):
@@ -103,6 +114,66 @@ def test_a_key_that_was_passed_over_may_come_later(required, allowed, refused):
         return accepts(form, "{" + ",".join(f'"{key}":1' for key in keys) + "}")
 
     assert list(filter(has_order, allowed + refused)) == allowed
+
+
+def test_a_key_that_no_properties_list_may_come_anywhere():
+    form = form_of({**record(a=INTEGER), "dependentRequired": {"c": ["b"]}})
+    for keys in itertools.permutations("abc"):
+        assert accepts(form, json.dumps(dict.fromkeys(keys, 1)))
+    assert not accepts(form, '{"c":1,"a":1}')
+
+
+@pytest.mark.parametrize("dialect", [{}, DRAFT4, DRAFT7])
+@pytest.mark.parametrize(
+    "name", ["Box<string>", "Größe", 'Def<("a"|b[]), {c}>', "100%", "a%20b", "a/b", "a~b", "C#"]
+)
+def test_a_reference_may_spell_a_name_as_it_is(dialect, name):
+    definitions = {
+        name: {"type": "array", "uniqueItems": True, "not": {"items": {"format": "date"}}}
+    }
+    escaped = quote(name.replace("~", "~0").replace("/", "~1"))
+    for spelling in (name, escaped):
+        inner = {"$ref": f"#/definitions/{spelling}"}
+        form = form_of({**dialect, **record(a=inner), "definitions": definitions})
+        assert accepts(form, '{"a":["x"]}')
+        assert form.fault('{"a":["x"]}') is None
+        assert not accepts(form, '{"a":["2024-03-14"]}')
+        assert form.fault('{"a":1}')
+
+
+def test_dependencies_may_mix_lists_and_subschemas():
+    dependencies = {"a": {"required": ["b"]}, "b": ["c"]}
+    form = form_of({**DRAFT7, "$id": "https://example.com/a", "dependencies": dependencies})
+    assert accepts(form, '{"a":1,"b":1,"c":1}')
+    assert not accepts(form, '{"a":1,"b":1}')
+
+
+def test_a_dynamic_reference_takes_the_anchor_of_the_root():
+    base = {"$id": "base", "$defs": {"any": {"$dynamicAnchor": "more"}}, "$dynamicRef": "#more"}
+    base |= {"properties": {"a": INTEGER}, "unevaluatedProperties": False}
+    more = {"$dynamicAnchor": "more", "properties": {"b": STRING}}
+    root = {"$id": "https://example.com/root", "$ref": "base"}
+    form = form_of({**root, "$defs": {"base": base, "more": more}})
+    assert accepts(form, '{"a":1,"b":""}')
+    assert not form.start().advance(b'{"a":1,"b":1')
+
+
+@pytest.mark.parametrize("bound", [1e308, 1e23, 1e300, 2.0**53])
+@pytest.mark.parametrize(
+    ("keyword", "sign", "compare"),
+    [
+        ("exclusiveMinimum", 1, operator.gt),
+        ("minimum", 1, operator.ge),
+        ("exclusiveMaximum", -1, operator.lt),
+    ],
+)
+def test_a_very_large_bound_is_met_however_the_number_is_read(bound, keyword, sign, compare):
+    form = form_of({"type": "number", keyword: sign * bound})
+    text = form.start().ending().decode()
+    assert form.fault(text) is None
+    assert compare(int(text), sign * bound)
+    assert compare(float(text), sign * bound)
+    assert compare(Decimal(text), Decimal(repr(sign * bound)))
 
 
 def tagged(tag, **properties):
@@ -163,6 +234,14 @@ def test_a_byte_is_refused_as_soon_as_it_cannot_lead_anywhere(schema, prefix):
             "type": "array",
             "allOf": [{"contains": record(a={"const": "blue"})}, {"contains": {"const": 5}}],
         },
+        {
+            "type": "array",
+            "items": STRING,
+            "uniqueItems": True,
+            "allOf": [
+                {"contains": {"const": f"{kind}Credential"}} for kind in ("Any", "Age", "Id")
+            ],
+        },
     ],
 )
 def test_a_text_is_found_where_the_cheapest_fails_a_check(schema):
@@ -179,7 +258,13 @@ def chain(length, link):
 @pytest.mark.parametrize(
     ("schema", "error", "words"),
     [
-        (record(a={"type": "float"}), ConstraintError, "#/properties/a/type"),
+        (
+            record(a={"type": "float"}),
+            ConstraintError,
+            "#/properties/a/type.*float.*number, integer",
+        ),
+        ({"type": ["null", "strng"]}, ConstraintError, '#/type/1: "strng" is not a type'),
+        ({**DRAFT7, "items": {"minimum": "1"}}, ConstraintError, '#/items/minimum: .*"number"$'),
         (
             record(a={"$ref": "https://example.com/a"}),
             ConstraintError,

@@ -93,7 +93,9 @@ class Adviser:
             is_new = all(name != other for other, _ in earlier)
             return is_likely and is_new and self._evidence.mentions(name)
         tool = self._tools[name]
-        if tool.grammar and is_likely and not earlier:  # a conversation seldom spells out code
+        # A conversation seldom spells out a custom tool's input, which may be code.
+        is_first_custom = tool.grammar is not None and not earlier
+        if is_first_custom and is_likely and self._evidence.mentions(f"{name} {_summary(tool)}"):
             return True
         required = tool.parameters.get("required") or []
         return self._evidence.supports(arguments, required, [values for _, values in earlier])

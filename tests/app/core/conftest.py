@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from castwell.app.core import workers
+from castwell.app.core.events import ArgumentsDelta
 from castwell.app.core.service import Service
 from castwell.app.core.settings import Settings
 from castwell.models.chat.format import ChatFormat
@@ -17,6 +18,7 @@ from castwell.models.protocol import (
     FRAME_LENGTH,
     Close,
     Command,
+    Delta,
     Done,
     Ready,
     Stats,
@@ -94,3 +96,21 @@ async def start(worker):
             return service
 
         yield start_service
+
+
+@pytest.fixture
+def recite(start, worker):
+    """Give a function that has a Reciter answer, and checks that its stream adds up."""
+
+    async def answer_of(model, text, prompt, **fields):
+        worker.chat_format = model.renderer.chat_format
+        *events, answer = await model.events(await start(), worker, text, prompt, **fields)
+
+        def streamed(kind):
+            return "".join(event.text for event in events if isinstance(event, kind))
+
+        assert streamed(Delta) == answer.done.text
+        assert streamed(ArgumentsDelta) == "".join(call.arguments for call in answer.calls)
+        return answer
+
+    return answer_of

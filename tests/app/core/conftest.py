@@ -101,10 +101,13 @@ async def start(worker):
 @pytest.fixture
 def recite(start, worker):
     """Give a function that has a Reciter answer, and checks that its stream adds up."""
+    services = []  # one, as a test has one model
 
     async def answer_of(model, text, prompt, **fields):
-        worker.chat_format = model.renderer.chat_format
-        *events, answer = await model.events(await start(), worker, text, prompt, **fields)
+        if not services:
+            worker.chat_format = model.renderer.chat_format
+            services.append(await start())
+        *events, answer = await model.events(services[0], worker, text, prompt, **fields)
 
         def streamed(kind):
             return "".join(event.text for event in events if isinstance(event, kind))

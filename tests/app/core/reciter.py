@@ -110,4 +110,6 @@ def _logits(text, tokens, draft, output, wanted):
     rest = text[len(read) :] if text.startswith(read) else b""
     scores = [len(data) * rest.startswith(data) + (data == b"z") / 2 for data in _SPELLINGS]
     logits = np.array(scores, np.float32) * 40
+    if rest.startswith(END.encode()):  # it does not care to spell the end token's name
+        logits[VOCABULARY.encode(b"<")[0]] = 0
     return logits if wanted is None else logits[wanted]

@@ -17,7 +17,7 @@ from tests.app.core.reciter import Reciter
 from tests.support import record
 
 QUESTION = {"role": "user", "content": "Go."}
-CODE = 'if a < b:\n\tprint("é\\n", \'}\')\n😀'
+CODE = "if a < b:\n\tprint(\"é\\n\", '}')\n😀"
 LAMP = Constraint("grammar", 'start: "LAMP " ("ON" | "\\"OFF\\"") "!"*', "lark")
 TOOLS = [
     Tool.custom("run", "Run code."),

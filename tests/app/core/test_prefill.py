@@ -134,7 +134,7 @@ async def test_words_that_lead_up_to_a_constrained_text_are_no_part_of_it(go_on,
 
 async def test_a_call_may_follow_the_text(go_on):
     tools = [Tool("f", "", {"properties": {}})]
-    whole = 'One moment.<issue_start>f<issue_comment>{}'
+    whole = "One moment.<issue_start>f<issue_comment>{}"
     answer = await go_on("One ", whole, "TAGGED_CALLS", tools=tools, method=CallTools(tools))
     assert (answer.done.text, [call.name for call in answer.calls]) == ("moment.", ["f"])
 

@@ -27,7 +27,10 @@ def text_of(server, tokens):
         {},
         {"tools": [TOOL], "tool_choice": "required", "parallel_tool_calls": False},
         {"response_format": SCHEMA, "on_length": "close", "max_tokens": 12},
-        {"messages": [ASKED, {"role": "assistant", "content": "So, "}], "continue_final_message": True},
+        {
+            "messages": [ASKED, {"role": "assistant", "content": "So, "}],
+            "continue_final_message": True,
+        },
     ],
     ids=["plain", "tools", "schema", "prefill"],
 )

@@ -8,14 +8,14 @@ import pytest
 from castwell.grammars.constraint import Constraint
 from castwell.grammars.cursor import conversions_from, with_conversions
 from castwell.grammars.decoding.quoted import QuotedCursor, Quoting
-from castwell.grammars.forms.parsing import parse_constraint
+from castwell.grammars.forms.parsing import parse
 
 JSON = Quoting('"', has_escapes=True)
 XML = Quoting("\n</parameter>", has_escapes=False)
 
 
 def start(quoting, regex=r"[\s\S]*"):
-    return QuotedCursor.at_start(quoting, parse_constraint(Constraint("regex", regex)).start())
+    return QuotedCursor.at_start(quoting, parse(Constraint("regex", regex)).start())
 
 
 def text_of(cursor, written):

@@ -28,7 +28,7 @@ class EffortConfig(Body):
     effort: Effort | None = Field(None, description="How long a reasoning model may think.")
 
 
-class InputMessage(History):
+class AnthropicMessage(History):
     role: Literal["user", "assistant", "system"] = Field(description="Who speaks.")
     content: MessageContent = Field("", description="A text, or blocks.")
     clear_at: Literal["next_user_message", "never"] = Field(
@@ -53,7 +53,7 @@ class InputMessage(History):
         return list(self.content)
 
 
-def chat_messages(system: Iterable[Part], messages: list[InputMessage]) -> list[Message]:
+def chat_messages(system: Iterable[Part], messages: list[AnthropicMessage]) -> list[Message]:
     """As at Anthropic, messages in a row with the same role are one turn."""
     chat = []
     system_parts = list(system)
@@ -68,7 +68,7 @@ def chat_messages(system: Iterable[Part], messages: list[InputMessage]) -> list[
     return chat
 
 
-def _shown(messages: list[InputMessage]) -> Iterator[InputMessage]:
+def _shown(messages: list[AnthropicMessage]) -> Iterator[AnthropicMessage]:
     last_user = max(
         (index for index, message in enumerate(messages) if message.role == "user"), default=0
     )
@@ -109,7 +109,7 @@ def _results_and_message(role: str, blocks: list[Block]) -> list[Message]:
     return chat
 
 
-def referenced_tools(messages: list[InputMessage]) -> set[str]:
+def referenced_tools(messages: list[AnthropicMessage]) -> set[str]:
     """Return the names of the tools that some result has loaded."""
     blocks = [block for message in messages for block in message.blocks()]
     results = [block for block in blocks if isinstance(block, ToolResultBlock)]

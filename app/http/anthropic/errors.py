@@ -43,10 +43,10 @@ def speaks_anthropic(scope: Any) -> bool:
 
 
 def anthropic_error_body(request_id: str, error: ServiceError) -> Json:
-    detail = error_body(error)["error"]
+    detail: Json = error_body(error)["error"]
     detail["type"] = _TYPES.get(status_of(error), "invalid_request_error")
-    if error.code == "context_length_exceeded":  # LiteLLM and pydantic-ai match on these words
-        detail["message"] = f"prompt is too long: {error.message}"
+    if error.param == "thread":  # the SDK's tool runner then sends the whole conversation instead
+        detail["details"] = {"error_code": "thread_unsupported_request"}
     return {"type": "error", "error": detail, "request_id": request_id}
 
 

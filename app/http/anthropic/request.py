@@ -17,7 +17,7 @@ from castwell.app.core.settings import Settings
 from castwell.app.http.anthropic.blocks import TextBlocks, parts_of
 from castwell.app.http.anthropic.conversation import (
     EffortConfig,
-    InputMessage,
+    AnthropicMessage,
     chat_messages,
     referenced_tools,
 )
@@ -66,7 +66,7 @@ class MessagesRequest(GenerationFields):
         **refused("the messages are read as sent", "compaction", context_management=_NO_EDITS),
     }
 
-    messages: Annotated[list[InputMessage], limits.items(limits.MESSAGES, min_items=1)] = Field(
+    messages: Annotated[list[AnthropicMessage], limits.items(limits.MESSAGES, min_items=1)] = Field(
         description="A conversation. If the assistant speaks last, the answer continues that."
     )
     system: str | TextBlocks = Field("", description="A system prompt.")

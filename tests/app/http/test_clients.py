@@ -61,7 +61,7 @@ def test_litellm(server, monkeypatch):
 
     for provider, url in [("openai", f"{server.url}/v1"), ("anthropic", server.url)]:
         shared = {"model": f"{provider}/{MODEL}", "api_base": url, "api_key": "none"}
-        shared |= {"temperature": 0, "max_tokens": 40}
+        shared["temperature"] = 0  # as Anthropic's, it asks for more tokens than the context has
         messages = [{"role": "user", "content": ADA}]
         typed = litellm.completion(**shared, messages=messages, response_format=Person)
         assert Person.model_validate_json(typed.choices[0].message.content).year == 1815

@@ -1,6 +1,7 @@
 """Images on the routes, through a real server with a tiny vision model."""
 
 import json
+from base64 import b64encode
 
 import openai
 import pytest
@@ -48,6 +49,12 @@ def test_every_route_shows_the_model_the_same_image(seeing):
         text = seeing.ok(messages=messages, regex="[a-z]{24}", temperature=0)["text"]
         chat = client.chat.completions.create(messages=messages, n=2, **options)
         assert [choice.message.content for choice in chat.choices] == [text, text]
+        source = {"type": "base64", "data": b64encode(file_of(noise(seed))).decode()}
+        blocks = {"messages": asking({"type": "image", "source": source}, QUESTION)}
+        count = seeing.post("/v1/messages/count_tokens", json=blocks).json()
+        assert count["input_tokens"] == chat.usage.prompt_tokens
+        usage = seeing.post("/v1/messages", json=blocks | {"max_tokens": 1}).json()["usage"]
+        assert usage["cache_read_input_tokens"] == chat.usage.prompt_tokens - 1
         assert client.responses.create(input=items, **options).output_text == text
         texts.append(text)
         choices.append(seeing.ok(messages=messages, choices=["a", "b"])["probabilities"])

@@ -37,7 +37,7 @@ async def played(worker):  # noqa: F811
 async def think_and_answer(played):
     """Return the prompt."""
     request_id, finding = await played.next_request()
-    played.send(ReasoningFound(request_id, "<think>\n"))
+    played.send(ReasoningFound(request_id, "<think>\n", room=89))
     for pieces in (["A gree", "ting."], ["Hi", "."]):
         request_id, request = await played.next_request()
         if request.report.stream:

@@ -2,18 +2,17 @@
 
 import json
 from base64 import b64encode
-from typing import get_args, get_type_hints
 
 import pytest
 from anthropic.types import MessageCountTokensParams, MessageCreateParams, beta
-from typing_extensions import is_typeddict
 
-from castwell.app.api.bodies import Body, ByType
 from castwell.app.api.parsing import parse
 from castwell.app.core.errors import ServiceError
 from castwell.app.core.settings import Settings
+from castwell.app.http.anthropic.blocks import Base64Image
 from castwell.app.http.anthropic.request import MessagesRequest
 from tests.app.http.anthropic.support import WEATHER, said, text
+from tests.app.http.openai.sdk_types import unclassed
 
 HELLO = {"role": "user", "content": "Hello."}
 CALL = {"type": "tool_use", "id": "1", "name": "get_weather", "input": {"city": "Oslo"}}
@@ -31,48 +30,6 @@ def chat_of(*messages, **fields):
     return request_of(messages=messages, **fields).prompts[0].messages
 
 
-def within(annotation):
-    """Yield an annotation and all that it is made of, but for the fields of models."""
-    yield annotation
-    for argument in get_args(annotation):
-        yield from within(argument)
-
-
-def unclassed(theirs, ours, path=""):
-    """Yield each field or `type` of the SDK's that a model of ours has no word for."""
-    parts = list(within(ours))
-    models = [part for part in parts if isinstance(part, type) and issubclass(part, Body)]
-    refused = {name for part in parts if isinstance(part, ByType) for name in part.refused}
-    by_type = {
-        name: model
-        for model in models
-        if "type" in model.model_fields
-        for name in get_args(model.model_fields["type"].annotation)
-    }
-    if not models:  # we take any JSON there, as for a schema
-        return
-    for typed_dict in filter(is_typeddict, within(theirs)):
-        hints = get_type_hints(typed_dict)
-        if not by_type:
-            yield from unclassed_fields(hints, models[0], path)
-            continue
-        for name in within(hints["type"]):
-            if isinstance(name, str) and name in by_type:
-                yield from unclassed_fields(hints, by_type[name], f"{path}<{name}>")
-            elif isinstance(name, str) and name not in refused:
-                yield f"{path}<{name}>"
-
-
-def unclassed_fields(hints, model, path):
-    annotations = get_type_hints(model, include_extras=True)
-    own = {info.alias or name: annotations[name] for name, info in model.model_fields.items()}
-    for name, hint in hints.items():
-        if name in own:
-            yield from unclassed(hint, own[name], f"{path}.{name}")
-        elif name not in model.foreign:
-            yield f"{path}.{name}"
-
-
 @pytest.mark.parametrize(
     "params",
     [
@@ -83,7 +40,13 @@ def unclassed_fields(hints, model, path):
     ],
 )
 def test_every_field_and_block_of_the_sdk_is_classed(params):
-    assert set(unclassed(params, MessagesRequest)) == set()
+    refused_values = {".messages.content.status=running"}  # it needs a built-in tool
+    assert set(unclassed(params, MessagesRequest)) <= refused_values
+
+
+def test_a_block_s_field_that_is_not_classed_is_noticed(monkeypatch):
+    monkeypatch.delitem(Base64Image.foreign, "media_type")
+    assert ".messages.content.source.media_type" in unclassed(MessageCreateParams, MessagesRequest)
 
 
 def test_what_cannot_change_the_answer_is_ignored():

@@ -1,9 +1,9 @@
 """The versions of JSON Schema, the keywords that each has, and which keywords hold subschemas."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import attrs
 import jsonschema_rs
 from referencing import Resource, Specification
 from referencing import jsonschema as specifications
@@ -46,8 +46,8 @@ class Dialect(NamedTuple):
 
     def create_resource(self, schema: Schema | bool) -> Resource[Any]:
         """The library's own walk fails on `dependencies` that mixes lists and subschemas."""
-        specification = attrs.evolve(self.specification, subresources_of=all_subschemas)
-        return specification.create_resource(schema)
+        specification: Any = self.specification  # its types hide that it can be copied
+        return Resource(schema, copy.replace(specification, subresources_of=all_subschemas))
 
     def effective_keywords(self, schema: Schema) -> Schema:
         """Return a copy of `schema` without the keywords that this dialect ignores."""

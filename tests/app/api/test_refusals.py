@@ -27,7 +27,9 @@ Part = Annotated[Text | Count, ByType("text", {"audio": "the model cannot hear"}
 
 class Sample(Body):
     foreign: ClassVar = (
-        ignored("user") | refused("no beams", "audio", best_of=(0, 1)) | synonyms("size", "n_predict")
+        ignored("user")
+        | refused("no beams", "audio", best_of=(0, 1))
+        | synonyms("size", "n_predict")
     )
 
     size: int = 7

@@ -270,6 +270,7 @@ class Form(ABC):
     """A constraint, parsed. It is plain data, built in one process and used in another."""
 
     has_masks = True  # whether an engine can follow what the model writes
+    grown_bytes = 0  # an estimate of what it has built since it was compiled
 
     @abstractmethod
     def start(self) -> Cursor: ...

@@ -33,7 +33,8 @@ class Alphabet:
             for owner in owners:
                 ids_by_set[sets[owner]].add(class_id)
         ids_by_label = {label: ids_by_set[ranges] for label, ranges in set_by_label.items()}
-        self.classes_by_state = [ids_by_label.get(id(label), set()) for label in nfa.labels]
+        no_ids: set[int] = set()
+        self.classes_by_state = [ids_by_label.get(id(label), no_ids) for label in nfa.labels]
 
 
 _Owners = tuple[int, ...]  # the indices of the sets that hold an interval

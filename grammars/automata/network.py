@@ -22,6 +22,7 @@ class Network:
         nfa = Nfa()
         nfa.add_state(None)  # RETURN
         entries = {name: nfa.add(body, RETURN) for name, body in rules.items()}
+        self.entries = entries  # of the rules, by name
         self.entry = entries[ROOT]
         self.targets = nfa.targets
         self.callees: dict[int, int] = {}  # the entry of the rule that a state calls

@@ -29,6 +29,8 @@ class Nfa:
     def __init__(self) -> None:
         self.labels: list[Label] = []
         self.targets: list[list[int]] = []
+        # For a state in a counted repetition, the same place with one more optional round left.
+        self.roomier_twins: dict[int, list[int]] = {}
 
     def add_state(self, label: Label, *targets: int) -> int:
         state = len(self.labels)
@@ -81,10 +83,21 @@ class Nfa:
         if repeat.max_count is None:
             self.targets[entry].append(self.add(repeat.body, entry))
             return entry
-        for _ in range(repeat.max_count - repeat.min_count):
+        first_state = len(self.labels)
+        round_count = repeat.max_count - repeat.min_count
+        for _ in range(round_count):
             another_round = self.add(repeat.body, entry)
             entry = self.add_state(None, another_round, end)
+        if round_count > 1:
+            self._note_twins(first_state, round_count)
         return entry
+
+    def _note_twins(self, first_state: int, round_count: int) -> None:
+        """The states from `first_state` on are rounds of one size, the final round first."""
+        round_size = (len(self.labels) - first_state) // round_count
+        for state in range(first_state, len(self.labels) - round_size):
+            if isinstance(self.labels[state], Chars):
+                self.roomier_twins.setdefault(state, []).append(state + round_size)
 
     def _add_automaton(self, automaton: Automaton, end: int) -> int:
         states = [self.add_state(None) for _ in automaton.moves]

@@ -44,9 +44,14 @@ _UNSUPPORTED = {
 }
 
 
-def parse_regex(pattern: str, *, is_ecma: bool = False, in_every_dialect: bool = True) -> Expr:
-    """Return what matches `pattern` in every dialect, or else in at least one."""
-    tree = _parse_tree(pattern, is_ecma)
+def parse_regex(
+    pattern: str, *, is_ecma: bool = False, in_every_dialect: bool = True, has_posix: bool = False
+) -> Expr:
+    """Return what matches `pattern` in every dialect, or else in at least one.
+
+    With `has_posix`, a set may hold such classes as `[:alpha:]`.
+    """
+    tree = _parse_tree(pattern, is_ecma, has_posix)
     translator = _Translator(
         is_ecma=is_ecma, in_every_dialect=in_every_dialect, flags=tree.state.flags
     )
@@ -55,13 +60,13 @@ def parse_regex(pattern: str, *, is_ecma: bool = False, in_every_dialect: bool =
 
 def parse_python_regex(pattern: str) -> Expr:
     """Return what `re` makes of `pattern`, to the last character."""
-    tree = _parse_tree(pattern, is_ecma=False)
+    tree = _parse_tree(pattern, is_ecma=False, has_posix=False)
     translator = _PythonTranslator(is_ecma=False, in_every_dialect=True, flags=tree.state.flags)
     return translator.translate(tree)
 
 
-def _parse_tree(pattern: str, is_ecma: bool) -> _Tree:
-    respelled, origins = respell_for_python(pattern, is_ecma)
+def _parse_tree(pattern: str, is_ecma: bool, has_posix: bool) -> _Tree:
+    respelled, origins = respell_for_python(pattern, is_ecma, has_posix)
     try:
         # The warnings are about sets that a later Python may read differently.
         with warnings.catch_warnings(action="ignore"):

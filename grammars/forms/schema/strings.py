@@ -4,10 +4,11 @@ import json
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from json.encoder import encode_basestring
 
 from castwell.grammars.automata import chars
-from castwell.grammars.automata.dfa import Dfa, build_dfa
-from castwell.grammars.automata.expr import ANY_TEXT, END, Expr, Look, Text, alt, seq
+from castwell.grammars.automata.dfa import NOWHERE, Dfa, build_dfa
+from castwell.grammars.automata.expr import ANY_TEXT, END, Alt, Expr, Look, Seq, Text, alt, seq
 from castwell.grammars.forms.pattern_reader import PatternReader, PatternState
 from castwell.grammars.forms.schema import formats
 from castwell.grammars.syntax.regex import parse_regex
@@ -25,9 +26,9 @@ _UNICODE_ESCAPE_PREFIX = re.compile(
 _LEAD_SURROGATES = ((0xD800, 0xDBFF),)
 _TRAIL_SURROGATES = ((0xDC00, 0xDFFF),)
 
-# The states outside the quotes have numbers that no state of a DFA has.
-_OPENING = (-2, 0, b"")
-_CLOSED = (-3, 0, b"")
+# Outside the quotes, a state has one of these for its count of characters.
+_OPENING = -1
+_CLOSED = -2
 _NEARLY_FULL = 8  # while this many more characters fit, most tokens do
 
 # Each regex comes with whether it must be found (True) or must not be.
@@ -68,15 +69,20 @@ def may_match(pattern: str, text: str) -> bool:
 @lru_cache(maxsize=256)
 def _dfa(patterns: Patterns, format_names: frozenset[str], excluded: frozenset[str]) -> Dfa:
     """One expression consumes the text, and every other condition is a look-ahead before it."""
+    whole = [parse_regex(formats.PATTERNS[name], is_ecma=True) for name in sorted(format_names)]
     conditions: list[Expr] = []
     for pattern, is_wanted in sorted(patterns):
-        anywhere = seq(ANY_TEXT, parse_regex(pattern, is_ecma=True, in_every_dialect=is_wanted))
-        conditions.append(Look(anywhere, is_wanted))
+        expr = parse_regex(pattern, is_ecma=True, in_every_dialect=is_wanted)
+        if is_wanted and isinstance(expr, Seq) and expr.parts[-1:] == (END,):
+            whole.append(seq(ANY_TEXT, expr))  # which is quicker to follow than a look-ahead
+        else:
+            conditions.append(Look(seq(ANY_TEXT, expr), is_wanted))
+        if is_wanted and (pattern, False) in patterns:  # a search would try every state
+            conditions.append(Alt(()))
     if excluded:
         any_excluded = alt(*map(Text, sorted(excluded)))
         conditions.append(Look(seq(any_excluded, END), is_positive=False))
-    regexes = [parse_regex(formats.PATTERNS[name], is_ecma=True) for name in sorted(format_names)]
-    body, *others = regexes or [ANY_TEXT]
+    body, *others = whole or [ANY_TEXT]
     conditions += [Look(seq(other, END)) for other in others]
     return build_dfa(seq(*conditions, body))
 
@@ -84,12 +90,13 @@ def _dfa(patterns: Patterns, format_names: frozenset[str], excluded: frozenset[s
 class StringReader(PatternReader):
     """Reads a string with its quotes, and matches the characters that its escapes stand for."""
 
-    start = _OPENING
     is_string = True
 
     def __init__(self, strings: Strings) -> None:
         dfa = _dfa(strings.patterns, strings.formats, strings.excluded)
         super().__init__(dfa, strings.min_size, strings.max_size)
+        self._opened = self.start
+        self.start = (NOWHERE, _OPENING, b"")
         self._is_unconstrained = strings == Strings()
         self._escapable = chars.EVERY  # the characters that may be written as \uXXXX
         if strings.patterns or strings.formats:
@@ -104,35 +111,38 @@ class StringReader(PatternReader):
             return ()
         return chars.read_utf8(data)
 
-    def spell(self, code_point: int, partial: bytes = b"") -> bytes:
+    def spell(self, text: str) -> bytes:
+        return encode_basestring(text)[1:-1].encode()
+
+    def spell_character(self, code_point: int, partial: bytes) -> bytes:
         if not partial.startswith(b"\\"):
-            return spell_json(chr(code_point))[1:-1]
+            return super().spell_character(code_point, partial)
         if partial == b"\\" and code_point in _ESCAPE_LETTERS:
             return bytes([_BACKSLASH, _ESCAPE_LETTERS[code_point]])
         code_units = chr(code_point).encode("utf-16-be").hex(" ", 2).split()
         return "".join(f"\\u{unit}" for unit in code_units).encode()
 
     def step(self, state: PatternState, byte: int) -> PatternState | None:
-        dfa_state, _, partial = state
-        if dfa_state < 0:
-            if state == _OPENING and byte == _QUOTE:
-                return PatternReader.start
+        _, count, partial = state
+        if count < 0:
+            if count == _OPENING and byte == _QUOTE:
+                return self._opened
             return None
         if not partial:
             if self._is_unconstrained and byte in _PLAIN_BYTES:
                 return state
             if byte == _QUOTE:
-                return _CLOSED if super().is_accepting(state) else None
+                return (NOWHERE, _CLOSED, b"") if super().is_accepting(state) else None
         return super().step(state, byte)
 
     def ending(self, state: PatternState) -> bytes | None:
-        if state == _CLOSED:
+        _, count, partial = state
+        if count == _CLOSED:
             return b""
         opener = b""
-        if state == _OPENING:
+        if count == _OPENING:
             opener = b'"'
-            state = PatternReader.start
-        _, _, partial = state
+            state = self._opened
         if self._is_unconstrained and not partial:
             return opener + b'"'
         inside = super().ending(state)
@@ -141,17 +151,18 @@ class StringReader(PatternReader):
         return opener + inside + b'"'
 
     def is_accepting(self, state: PatternState) -> bool:
-        return state == _CLOSED
+        _, count, _ = state
+        return count == _CLOSED
 
     must_end = is_accepting
 
     def allows_many_tokens(self, state: PatternState) -> bool:
-        dfa_state, _, _ = state
-        return dfa_state >= 0 and super().allows_many_tokens(state)
+        _, count, _ = state
+        return count >= 0 and super().allows_many_tokens(state)
 
     def characters_left(self, state: PatternState) -> int | None:
-        dfa_state, count, partial = state
-        if self.max_length is None or dfa_state < 0 or partial:
+        _, count, partial = state
+        if self.max_length is None or count < 0 or partial:
             return None
         left = self.max_length - count
         return left if left < _NEARLY_FULL else None

@@ -50,8 +50,8 @@ def test_a_stalled_compilation_is_killed_while_others_go_on(cache):
 
 
 def test_a_pattern_that_explodes_runs_out_of_time_or_memory(cache):
-    with pytest.raises(TooComplexError, match=r"3 seconds|256 MiB"):
-        cache.get(Constraint("regex", "(a{1,300}){1,300}")).result()
+    with pytest.raises(TooComplexError, match=r"3 seconds|128 MiB"):
+        cache.get(Constraint("regex", "(?![ab]*a[ab]{20}$)[ab]*a[ab]{20}")).result()
 
 
 def fork_servers():
@@ -67,7 +67,7 @@ def sandboxes():
 
 @pytest.mark.parametrize(
     ("victims", "length"),
-    [(fork_servers, 20_000), (sandboxes, 20_001)],
+    [(fork_servers, 10_000), (sandboxes, 10_001)],
     ids=["fork server", "sandbox"],
 )
 def test_a_job_whose_process_is_killed_from_outside_runs_again(cache, victims, length):
@@ -102,8 +102,8 @@ def test_a_second_kill_is_not_blamed_on_the_constraint(cache):
 
 
 def test_a_compilation_goes_on_until_its_last_caller_leaves(cache):
-    leaving = cache.get(Constraint("regex", "[a-z]{30000}"))
-    staying = cache.get(Constraint("regex", "[a-z]{30000}"))
+    leaving = cache.get(Constraint("regex", "[a-z]{15000}"))
+    staying = cache.get(Constraint("regex", "[a-z]{15000}"))
     assert leaving.cancel()
     assert staying.result().compiled.min_tokens > 1000
 

@@ -1,0 +1,145 @@
+"""What the NFA alone tells of the texts that threads may go on with.
+
+It is quick to find, and errs only by allowing too much. Searches use it to skip what cannot match.
+"""
+
+from collections import defaultdict
+
+from castwell.grammars.automata.subsets import NO_LOOKS, OpenLooks, Subsets, Threads
+
+INFINITE = 1 << 40
+
+Lengths = tuple[int, int]  # the fewest and the most characters until the text ends
+
+_ANY_LENGTH: Lengths = (0, INFINITE)
+_NO_LENGTH: Lengths = (INFINITE, -1)
+_AT_THE_END: Lengths = (0, 0)
+
+
+class Outlook:
+    def __init__(self, subsets: Subsets) -> None:
+        self._subsets = subsets
+        self._classes_by_state = subsets.alphabet.classes_by_state
+        self._lengths = {
+            subsets.final: _AT_THE_END,
+            subsets.matched: _ANY_LENGTH,
+            subsets.matched_behind: _ANY_LENGTH,
+        }
+        self._measure_states()
+
+    def lengths(self, threads: Threads) -> Lengths:
+        """Return bounds on how many more characters a text has, if one of the threads matches."""
+        lengths = _NO_LENGTH
+        for state, looks in threads:
+            own = self._lengths[state]
+            for is_positive, inner in looks:
+                if is_positive:
+                    own = _both(own, self.lengths(inner))
+                elif (self._subsets.text_end_entry, NO_LOOKS) in inner:
+                    own = _both(own, _AT_THE_END)
+            lengths = _either(lengths, own)
+        return lengths
+
+    def next_classes(self, threads: Threads) -> set[int]:
+        """Return the classes that may come next."""
+        classes: set[int] = set()
+        for state, looks in threads:
+            own = self._classes_by_state[state]
+            for is_positive, inner in looks:
+                if is_positive:
+                    own = own & self.next_classes(inner)
+            classes |= own
+        return classes
+
+    def later_classes(self, threads: Threads) -> set[int]:
+        """Return the classes that may come anywhere in the rest of the text."""
+        states_by_looks: defaultdict[OpenLooks, list[int]] = defaultdict(list)
+        for state, looks in threads:
+            if self.lengths(frozenset([(state, looks)])) != _AT_THE_END:
+                states_by_looks[looks].append(state)
+        classes: set[int] = set()
+        for looks, states in states_by_looks.items():
+            own = self._reachable_classes(states)
+            for is_positive, inner in looks:
+                if is_positive:
+                    own &= self.later_classes(inner)
+            classes |= own
+        return classes
+
+    def _reachable_classes(self, pending: list[int]) -> set[int]:
+        classes: set[int] = set()
+        seen = set(pending)
+        while pending:
+            state = pending.pop()
+            _, most = self._lengths[state]
+            if most > 0:
+                classes |= self._classes_by_state[state]
+                unseen = set(self._subsets.targets[state]) - seen
+                seen |= unseen
+                pending += unseen
+        return classes
+
+    def _measure_states(self) -> None:
+        """An NFA is built backwards. So only a look-around's body, or a loop's, comes later."""
+        subsets = self._subsets
+        pending = list(reversed(range(len(subsets.targets))))
+        while pending:
+            state = pending[-1]
+            if state in self._lengths:
+                pending.pop()
+                continue
+            needed = [target for target in subsets.targets[state] if target < state]
+            if state in subsets.looks:
+                needed.append(subsets.looks[state].entry)
+            missing = [other for other in needed if other not in self._lengths]
+            if missing:
+                pending += missing
+                continue
+            self._lengths[state] = self._measure(state)
+            if self._lengths[state] == _NO_LENGTH and subsets.takes_character[state]:
+                subsets.block(state)
+
+    def _measure(self, state: int) -> Lengths:
+        """Threads wait only where a character comes next, so `^` never holds on their way."""
+        subsets = self._subsets
+        lengths = _NO_LENGTH
+        for target in subsets.targets[state]:
+            if target < state:
+                lengths = _either(lengths, self._lengths[target])
+        if lengths == _NO_LENGTH:
+            return lengths
+        fewest, most = lengths
+
+        if subsets.takes_character[state]:
+            if not self._classes_by_state[state]:
+                return _NO_LENGTH
+            return fewest + 1, min(most + 1, INFINITE)
+        if state in subsets.looks:
+            return _both(lengths, self._allowed_by_look(state))
+        if max(subsets.targets[state]) >= state:  # a loop
+            return fewest, INFINITE
+        return lengths
+
+    def _allowed_by_look(self, state: int) -> Lengths:
+        look = self._subsets.looks[state]
+        if look.is_text_start:
+            return _NO_LENGTH
+        if look.is_positive and look.behind_slot is None:
+            return self._lengths[look.entry]
+        if not look.is_positive and look.entry == self._subsets.text_end_entry:
+            return _AT_THE_END
+        return _ANY_LENGTH
+
+
+def _both(one: Lengths, other: Lengths) -> Lengths:
+    fewest = max(one[0], other[0])
+    most = min(one[1], other[1])
+    if fewest > most:
+        return _NO_LENGTH
+    return fewest, most
+
+
+def _either(one: Lengths, other: Lengths) -> Lengths:
+    if one is _NO_LENGTH:
+        return other
+    return min(one[0], other[0]), max(one[1], other[1])

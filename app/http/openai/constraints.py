@@ -11,7 +11,8 @@ from castwell.app.api.constraints import Choices, ConstraintField, Schema, given
 from castwell.app.api.foreign import Foreign, ignored, refused
 from castwell.app.core.errors import ServiceError
 
-_ANY_OBJECT = '{"type":"object"}'
+# With no fields to fill, a small model adds keys until its budget ends, unless it is told this.
+_ANY_OBJECT = '{"type":"object","description":"Give only what is asked."}'
 _LABELS = ignored("name strict")  # a schema is enforced, strict or not
 
 

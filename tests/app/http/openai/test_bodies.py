@@ -12,6 +12,7 @@ from openai.types.responses import response_create_params
 
 from castwell.app.api.parsing import parse
 from castwell.app.core.errors import ServiceError
+from castwell.app.core.events import Answer, ReasoningDelta
 from castwell.app.core.settings import Settings
 from castwell.app.http.openai.chat import ChatRequest
 from castwell.app.http.openai.completions import CompletionRequest
@@ -149,6 +150,7 @@ def test_an_effort_is_a_budget_and_tells_the_template(body, fields, tokens, vari
     assert variables.items() <= request.prompts[0].template_options.items()
 
 
+ANY_OBJECT = {"type": "object", "description": "Give only what is asked."}
 OLD_TAG = {
     "type": "structural_tag",
     "structures": [{"begin": "<a>", "schema": PERSON, "end": "</a>"}],
@@ -164,7 +166,8 @@ NEW_TAG = {"type": "structural_tag", "format": {"type": "const_string", "value":
         ({"response_format": {"type": "json_schema", "schema": PERSON}}, "json", PERSON),
         ({"response_format": {"type": "json_object"}, "json_schema": PERSON}, "json", PERSON),
         ({"guided_json": PERSON, "structured_outputs": {"json": PERSON}}, "json", PERSON),
-        ({"structured_outputs": {"json_object": True}}, "json", {"type": "object"}),
+        ({"structured_outputs": {"json_object": True}}, "json", ANY_OBJECT),
+        ({"response_format": {"type": "json_object"}}, "json", ANY_OBJECT),
         ({"grammar": '"a"'}, "grammar", "a"),
         ({"response_format": OLD_TAG}, "structural_tag", OLD_TAG),
         ({"response_format": NEW_TAG}, "structural_tag", NEW_TAG),
@@ -178,6 +181,17 @@ NEW_TAG = {"type": "structural_tag", "format": {"type": "const_string", "value":
 def test_each_server_s_spellings_of_a_constraint(fields, kind, value):
     constraint = request_for(ChatRequest, **fields).constraint
     assert (constraint.kind, json.loads(constraint.source)) == (kind, value)
+
+
+@pytest.mark.parametrize(("is_included", "expected"), [(True, "Hm."), (False, None)])
+async def test_reasoning_may_be_left_out(is_included, expected):
+    async def events():
+        yield ReasoningDelta("Hm.")
+        yield Answer(done=None, reasoning="Hm.", reasoning_tokens=2)
+
+    body = ChatRequest(messages=[HELLO], include_reasoning=is_included)
+    *deltas, answer = [event async for event in body.shown(events())]
+    assert (bool(deltas), answer.reasoning, answer.reasoning_tokens) == (is_included, expected, 2)
 
 
 def test_vllm_s_option_turns_extra_keys_off():

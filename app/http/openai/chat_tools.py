@@ -16,6 +16,7 @@ from castwell.app.http.openai.tools import (
     Declared,
     Function,
     Grammar,
+    ToolFields,
     ToolName,
     allowing,
     forcing,
@@ -87,18 +88,18 @@ _Tool = Annotated[ChatFunctionTool | ChatCustomTool, _BY_TYPE]
 _Choice = Annotated[ChatFunctionName | ChatCustomName | ChatAllowedChoice, _BY_TYPE]
 
 
-class ChatToolFields(Body):
+class ChatToolFields(ToolFields):
     tools: Annotated[list[_Tool], limits.items(limits.TOOLS)] = Field(
         [], description="What the model may call."
     )
     tool_choice: ToolChoice | _Choice = Field(
         "auto", description="Whether a tool must be called, or which."
     )
-    parallel_tool_calls: bool = Field(True, description="Whether an answer may have several calls.")
 
-    def calling(self, extra_keys: bool) -> CallTools:
-        tools = [declared.tool() for declared in self.tools]
-        calling = CallTools(tools, parallel=self.parallel_tool_calls, extra_keys=extra_keys)
+    def _tools(self) -> list[Tool]:
+        return [declared.tool() for declared in self.tools]
+
+    def _with_choice(self, calling: CallTools) -> CallTools:
         choice = self.tool_choice
         if isinstance(choice, str):
             return replace(calling, choice=choice)

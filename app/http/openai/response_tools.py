@@ -16,6 +16,7 @@ from castwell.app.http.openai.tools import (
     Declared,
     Function,
     Grammar,
+    ToolFields,
     ToolName,
     allowing,
     forcing,
@@ -85,17 +86,15 @@ _Tool = Annotated[FunctionTool | CustomTool | Namespace, _BY_TYPE]
 _Choice = Annotated[NamedChoice | AllowedChoice, _BY_TYPE]
 
 
-class ResponseToolFields(Body):
+class ResponseToolFields(ToolFields):
     tools: Annotated[list[_Tool], limits.items(limits.TOOLS)] = Field(
         [], description="What the model may call."
     )
     tool_choice: ToolChoice | _Choice = Field(
         "auto", description="Whether a tool must be called, or which."
     )
-    parallel_tool_calls: bool = Field(True, description="Whether an answer may have several calls.")
 
-    def calling(self, extra_keys: bool) -> CallTools:
-        calling = CallTools(self._tools(), parallel=self.parallel_tool_calls, extra_keys=extra_keys)
+    def _with_choice(self, calling: CallTools) -> CallTools:
         choice = self.tool_choice
         if isinstance(choice, str):
             return replace(calling, choice=choice)

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from castwell.app.api import limits
 from castwell.app.api.bodies import Body
-from castwell.app.api.errors import error_body, status_of
+from castwell.app.api.errors import error_body
 from castwell.app.api.fields import AnswerBudget
 from castwell.app.api.foreign import Foreign, ignored, refused
 from castwell.app.api.messages import Message, PrefillFields
@@ -41,6 +41,11 @@ _ECHOED_FIELDS = {
     "metadata",
     "max_output_tokens",
     "truncation",
+}
+_FAILURE_CODES: dict[str | None, str] = {  # by the error's type
+    "invalid_request_error": "invalid_prompt",
+    "rate_limit_error": "rate_limit_exceeded",
+    "server_error": "server_error",
 }
 _FIRST_CHANGES = ("created", "in_progress")
 _LOGPROBS = "message.output_text.logprobs"
@@ -168,10 +173,5 @@ async def _stream(http: HttpRequest, events: Events, builder: ResponseBuilder) -
 
 def _failure(error: ServiceError) -> Json:
     """`code` must be one of OpenAI's few, so the server's own becomes `cause`."""
-    status = status_of(error)
-    code = "invalid_prompt"
-    if status == 429:
-        code = "rate_limit_exceeded"
-    elif status >= 500:
-        code = "server_error"
-    return error_body(error)["error"] | {"code": code, "cause": error.code}
+    detail = error_body(error)["error"]
+    return detail | {"code": _FAILURE_CODES[detail["type"]], "cause": error.code}

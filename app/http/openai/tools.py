@@ -1,5 +1,6 @@
 """What Chat Completions and Responses both say of a tool, each in a shape of its own."""
 
+from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
@@ -57,6 +58,20 @@ class ToolName(History):
     """Clients often send the whole tool to name it."""
 
     name: str = Field(description="That of one of `tools`.")
+
+
+class ToolFields(Body):
+    parallel_tool_calls: bool = Field(True, description="Whether an answer may have several calls.")
+
+    @abstractmethod
+    def _tools(self) -> list[Tool]: ...
+
+    @abstractmethod
+    def _with_choice(self, calling: CallTools) -> CallTools: ...
+
+    def calling(self, extra_keys: bool) -> CallTools:
+        calling = CallTools(self._tools(), parallel=self.parallel_tool_calls, extra_keys=extra_keys)
+        return self._with_choice(calling)
 
 
 def forcing(calling: CallTools, name: str) -> CallTools:

@@ -16,8 +16,8 @@ from castwell.app.core.requests import Request
 from castwell.app.core.settings import Settings
 from castwell.app.http.anthropic.blocks import TextBlocks, parts_of
 from castwell.app.http.anthropic.conversation import (
-    EffortConfig,
     AnthropicMessage,
+    EffortConfig,
     chat_messages,
     referenced_tools,
 )

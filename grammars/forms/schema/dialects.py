@@ -47,7 +47,8 @@ class Dialect(NamedTuple):
     def create_resource(self, schema: Schema | bool) -> Resource[Any]:
         """The library's own walk fails on `dependencies` that mixes lists and subschemas."""
         specification: Any = self.specification  # its types hide that it can be copied
-        return Resource(schema, copy.replace(specification, subresources_of=all_subschemas))
+        ours: Specification[Any] = copy.replace(specification, subresources_of=all_subschemas)
+        return ours.create_resource(schema)
 
     def effective_keywords(self, schema: Schema) -> Schema:
         """Return a copy of `schema` without the keywords that this dialect ignores."""

@@ -103,3 +103,14 @@ def all_subschemas(schema: Schema | bool) -> list[Schema]:
     if isinstance(schema, bool):
         return []
     return [inner for _, inner in subschemas(schema, SUBSCHEMA_KEYWORDS)]
+
+
+def walk(outermost: object, seen: set[int]) -> Iterator[Schema]:
+    """Yield each subschema whose `id` is new to `seen`. It may be changed before it is entered."""
+    pending = [outermost]
+    while pending:
+        schema = pending.pop()
+        if isinstance(schema, dict) and id(schema) not in seen:
+            seen.add(id(schema))
+            yield schema
+            pending += all_subschemas(schema)

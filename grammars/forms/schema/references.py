@@ -7,7 +7,13 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from castwell.grammars.constraint import ConstraintError
-from castwell.grammars.forms.schema.dialects import REFERENCES, Dialect, Schema, all_subschemas
+from castwell.grammars.forms.schema.dialects import (
+    REFERENCES,
+    Dialect,
+    Schema,
+    all_subschemas,
+    walk,
+)
 from castwell.grammars.forms.schema.openapi import respell
 from castwell.grammars.forms.schema.pointers import find_pointers
 from castwell.grammars.forms.schema.repairs import repair
@@ -42,18 +48,12 @@ class Linker:
                 self._repair(target)
 
     def _repair(self, outermost: Schema | bool) -> None:
-        pending = [outermost]
-        while pending:
-            schema = pending.pop()
-            if not isinstance(schema, dict) or id(schema) in self._repaired:
-                continue
-            self._repaired.add(id(schema))
+        for schema in walk(outermost, self._repaired):
             repair(schema, self._root)
             if isinstance(schema.get("description"), str):  # half the bytes of a large schema
                 del schema["description"]
             if self._needs_respelling:
                 respell(schema)
-            pending += all_subschemas(schema)
 
     def _number(
         self, pending: list[tuple[Schema | bool, Resolver[Any]]]

@@ -55,7 +55,8 @@ class Outlook:
         """Return the classes that may come anywhere in the rest of the text."""
         states_by_looks: defaultdict[OpenLooks, list[int]] = defaultdict(list)
         for state, looks in threads:
-            if self.lengths(frozenset([(state, looks)])) != _AT_THE_END:
+            _, most = self.lengths(frozenset([(state, looks)]))
+            if most > 0:
                 states_by_looks[looks].append(state)
         classes: set[int] = set()
         for looks, states in states_by_looks.items():

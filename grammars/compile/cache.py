@@ -20,6 +20,8 @@ from castwell.grammars.decoding.compiled import Compiled
 from castwell.grammars.engines import Engine, EngineName, load_engine
 from castwell.grammars.vocabulary import Vocabulary
 
+_JOBS_WITH_ENGINES = 2  # for one constraint, as each may take the whole time limit
+
 
 class _Key(NamedTuple):
     """Tenants share no entry."""
@@ -45,7 +47,8 @@ class GrammarCache:
         self._entries: OrderedDict[_Key, Entry] = OrderedDict()  # least recently used first
         self._compiling: dict[_Key, SharedTask[Entry]] = {}
 
-        self._sandbox = Sandbox(vocabulary, only_engine)
+        self._sandbox = Sandbox(vocabulary)
+        self._only_engine = only_engine
         self._get_engine = cache(partial(load_engine, vocabulary=vocabulary))
         self._engine_locks = defaultdict[EngineName, threading.Lock](threading.Lock)
 
@@ -66,7 +69,10 @@ class GrammarCache:
             if key in self._entries:
                 self._entries.move_to_end(key)
                 found: Future[Entry] = Future()
-                found.set_result(self._entries[key])
+                entry = self._entries[key]
+                found.set_result(entry)
+                if entry.compiled.form.grown_bytes:
+                    self._evict_down_to(self.max_bytes)
                 return found
             if key in self._compiling:
                 future = self._compiling[key].join()
@@ -117,18 +123,12 @@ class GrammarCache:
     def _compile_and_keep(self, key: _Key, cancelled: threading.Event) -> Entry:
         entry = self._compile(key.constraint, cancelled)
         with self._lock:
-            if key not in self._entries:
-                self._entries[key] = entry
-                self.bytes_used += _size(key, entry)
+            self._entries.setdefault(key, entry)
             self._evict_down_to(self.max_bytes)
         return entry
 
     def _compile(self, constraint: Constraint, cancelled: threading.Event) -> Entry:
-        try:
-            blueprint = self._sandbox.run(Job(Compiler.compile, (constraint,)), cancelled)
-        except EngineOverwhelmedError:
-            blueprint = self._sandbox.run(Job(Compiler.compile_unmasked, (constraint,)), cancelled)
-
+        blueprint = self._make_blueprint(constraint, cancelled)
         with self._engine_locks[blueprint.engine]:
             engine = self._get_engine(blueprint.engine)
         if blueprint.size < limits.LARGE_COMPILED_BYTES:
@@ -136,6 +136,17 @@ class GrammarCache:
         else:
             compiled = self._large_load_thread.submit(self._load_large, blueprint, engine).result()
         return Entry(blueprint, compiled)
+
+    def _make_blueprint(self, constraint: Constraint, cancelled: threading.Event) -> Blueprint:
+        """An engine that crashes or stalls ends the job, so the next gets a job of its own."""
+        ruled_out = frozenset[EngineName]()
+        for _ in range(_JOBS_WITH_ENGINES):
+            job = Job(Compiler.compile, (constraint, self._only_engine, ruled_out))
+            try:
+                return self._sandbox.run(job, cancelled)
+            except EngineOverwhelmedError as error:
+                ruled_out |= error.engines
+        return self._sandbox.run(Job(Compiler.compile, (constraint, "cursor")), cancelled)
 
     def _load_large(self, blueprint: Blueprint, engine: Engine) -> Compiled:
         """On the one thread, each reuses the memory of those that were evicted for it."""
@@ -150,10 +161,12 @@ class GrammarCache:
         return compiled
 
     def _evict_down_to(self, max_bytes: int) -> None:
+        """Sizes are summed afresh, as forms grow while they are used."""
+        self.bytes_used = sum(_size(key, entry) for key, entry in self._entries.items())
         while self._entries and self.bytes_used > max_bytes:
             key, entry = self._entries.popitem(last=False)
             self.bytes_used -= _size(key, entry)
 
 
 def _size(key: _Key, entry: Entry) -> int:
-    return entry.compiled.size + len(key.constraint.source)
+    return entry.compiled.size + entry.compiled.form.grown_bytes + len(key.constraint.source)

@@ -24,7 +24,8 @@ from castwell.grammars.decoding.compiled import Compiled
 from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.decoding.matcher import LazyMatcher, bitmask_words
 from castwell.grammars.engines import CAPABILITIES, Engine, EngineName
-from castwell.grammars.engines.sketch import ANYTHING, Sketch
+from castwell.grammars.engines.capacity import can_compile
+from castwell.grammars.engines.sketch import Sketch
 from castwell.grammars.forms.parsing import parse
 from castwell.grammars.search import Fuel, endings
 from castwell.grammars.vocabulary import Segmenter, Vocabulary
@@ -65,14 +66,16 @@ class Compiler:
         self._vocabulary = vocabulary
         self._get_engine = get_engine
 
-    def compile(self, constraint: Constraint) -> Blueprint:
-        return self._compile(constraint, is_masked=True)
+    def compile(
+        self,
+        constraint: Constraint,
+        only_engine: EngineName | None = None,
+        ruled_out: frozenset[EngineName] = frozenset(),
+    ) -> Blueprint:
+        """Masks come from the first engine that can give them, of those not `ruled_out`.
 
-    def compile_unmasked(self, constraint: Constraint) -> Blueprint:
-        """For a constraint that overwhelms its engine: masks allow any text, the cursor decides."""
-        return self._compile(constraint, is_masked=False)
-
-    def _compile(self, constraint: Constraint, is_masked: bool) -> Blueprint:
+        It is an error if `only_engine` is needed and cannot be loaded.
+        """
         # A schema's validator is measured, as it can be far larger than the schema.
         heap_before = _native_heap_bytes()
         form = parse(constraint)
@@ -80,7 +83,6 @@ class Compiler:
         validator_bytes = max(_native_heap_bytes() - heap_before, 0)
 
         shortest_tokens = self._shortest_tokens(form)
-        sketch = Sketch.of(form.sketch(), constraint.kind == "json")
         pickled_form = pickle.dumps(form)
         size = len(pickled_form) * _UNPICKLED_GROWTH + validator_bytes + _LAZY_BYTES
         if size > limits.COMPILED_BYTES:
@@ -88,12 +90,11 @@ class Compiler:
                 f"once compiled, the constraint would take over {limits.COMPILED_BYTES >> 20} MiB"
             )
 
-        engine_name, engine = self._engine_for(sketch)
-        masks = None
-        if is_masked and form.has_masks:
-            masks = self._tested_masks(engine, sketch, shortest_tokens)
-        if not masks:
-            masks = engine.compile(ANYTHING)
+        engine_name: EngineName = "cursor"
+        masks = b""
+        if form.has_masks and only_engine != "cursor":
+            sketch = Sketch.of(form.sketch(), constraint.kind == "json")
+            engine_name, masks = self._first_masks(sketch, shortest_tokens, only_engine, ruled_out)
         size += len(masks) * _LOADED_MASKS_GROWTH
         min_tokens = max(len(shortest_tokens), 1)
         return Blueprint(pickled_form, engine_name, masks, min_tokens, size)
@@ -115,15 +116,25 @@ class Compiler:
             raise UnsatisfiableError(f"no text could be found that passes validation: {fault}")
         return segmenter.tokens(text)
 
-    def _engine_for(self, sketch: Sketch) -> tuple[EngineName, Engine]:
-        reasons = []
+    def _first_masks(
+        self,
+        sketch: Sketch,
+        sample: tuple[int, ...],
+        only_engine: EngineName | None,
+        ruled_out: frozenset[EngineName],
+    ) -> tuple[EngineName, bytes]:
         for name in CAPABILITIES[sketch.kind]:
+            is_allowed = only_engine in (None, name) and name not in ruled_out
+            if not is_allowed or not can_compile(name, sketch):
+                continue
             engine = self._get_engine(name)
             if not isinstance(engine, str):
-                return name, engine
-            reasons.append(f"{name} {engine}")
-        what = "a recursive grammar" if sketch.kind == "recursive" else "this constraint"
-        raise EngineUnavailableError(f"no engine can enforce {what}: {'; '.join(reasons)}")
+                masks = self._tested_masks(engine, sketch, sample)
+                if masks is not None:
+                    return name, masks
+            elif only_engine:
+                raise EngineUnavailableError(f"--engine names {name}, which {engine}")
+        return "cursor", b""
 
     def _tested_masks(
         self, engine: Engine, sketch: Sketch, sample: tuple[int, ...]
@@ -132,8 +143,6 @@ class Compiler:
 
         The result is loaded and used as the worker will, so an engine fails here if anywhere.
         """
-        if not engine.can_compile(sketch):
-            return None
         # Only a caller's own grammar or regex can be ambiguous enough to stall a matcher midway.
         probed_tokens = []
         if sketch.kind != "json":

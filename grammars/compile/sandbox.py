@@ -3,13 +3,14 @@
 `Sandbox` hands each job to a child that `ForkServer` has made. In the child, `JobRunner` runs it.
 """
 
+import logging
 import signal
 import threading
 import time
 from collections import deque
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from typing import cast, get_args
+from typing import cast
 
 from castwell.grammars.compile.fork_server import Child, ForkServer
 from castwell.grammars.compile.sandbox_jobs import Job, Report
@@ -27,6 +28,10 @@ _WALL_CLOCK_FACTOR = 100
 class EngineOverwhelmedError(TooComplexError):
     """The job ran out of time or crashed after it had turned to an engine."""
 
+    def __init__(self, message: str, engines: frozenset[EngineName]) -> None:
+        super().__init__(message)
+        self.engines = engines  # all that the job had tried
+
 
 class _Slot:
     """Holds one process, which is forked when a job needs it, and what it has reported."""
@@ -36,12 +41,12 @@ class _Slot:
         self.preloads = 0  # how many the fork server had done when it made the child
         self.loading_engine: EngineName | None = None
         self.loaded_engine: EngineName | None = None  # by the child, and not by the fork server
-        self.has_used_engine = False
+        self.used_engines: set[EngineName] = set()
         self.is_bloated = False
 
     def run[T](self, child: Child, job: Job[T], cancelled: threading.Event) -> T:
         self.child = child
-        self.has_used_engine = False
+        self.used_engines = set()
         child.connection.send(job)
         deadline = time.monotonic() + job.seconds * _WALL_CLOCK_FACTOR
         while True:
@@ -56,8 +61,10 @@ class _Slot:
                     self.loading_engine = value
                 case Report.LOADED:
                     self.loaded_engine = value
+                case Report.BROKEN:
+                    _warn_of_broken_engine(*value)
                 case Report.USES_ENGINE:
-                    self.has_used_engine = True
+                    self.used_engines.add(value)
                 case Report.BLOATED:
                     self.is_bloated = True
 
@@ -82,12 +89,9 @@ class _Slot:
 class Sandbox:
     """A small pool of processes. Its methods block, and any thread may call them."""
 
-    def __init__(self, vocabulary: Vocabulary, only_engine: EngineName | None = None) -> None:
+    def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._unavailable_engines: dict[EngineName, str] = {}  # each with the reason
-        for name in get_args(EngineName):
-            if only_engine and name != only_engine:
-                self._unavailable_engines[name] = f"is ruled out by --engine {only_engine}"
         self._fork_server = ForkServer(vocabulary)
         self._preloads = 0
         self._idle: _Slot | None = None  # one spare is enough, and each takes memory
@@ -121,6 +125,7 @@ class Sandbox:
             elif slot.loading_engine:
                 reason = f"crashed while loading (status {status})"
                 self._unavailable_engines[slot.loading_engine] = reason
+                _warn_of_broken_engine(slot.loading_engine, reason)
             else:
                 raise _error_for_exit(slot, status, job.seconds)
 
@@ -187,11 +192,16 @@ class Sandbox:
             forked_earlier.end()
 
 
+def _warn_of_broken_engine(name: EngineName, reason: str) -> None:
+    """Requests go on without it, so only the log tells the operator."""
+    logging.getLogger(__name__).warning("the engine %s %s", name, reason)
+
+
 def _error_for_exit(slot: _Slot, status: int, allowed_seconds: float) -> TooComplexError:
     if status == -signal.SIGPROF:
         message = f"the constraint takes over {allowed_seconds:.3g} seconds to process"
     else:
         message = "the constraint is too large or too deep: processing it crashed"
-    if slot.has_used_engine:
-        return EngineOverwhelmedError(message)
+    if slot.used_engines:
+        return EngineOverwhelmedError(message, frozenset(slot.used_engines))
     return TooComplexError(message)

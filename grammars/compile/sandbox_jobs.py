@@ -38,7 +38,8 @@ class Report(Enum):
     ERROR = auto()
     LOADING = auto()  # the engine to blame if the process dies, or None when the import is over
     LOADED = auto()  # an engine that has proved safe to load
-    USES_ENGINE = auto()  # a stall or a crash from here on may be the engine's fault
+    BROKEN = auto()  # an engine that could not be loaded, and why
+    USES_ENGINE = auto()  # a stall or a crash from here on may be this engine's fault
     BLOATED = auto()  # the process holds too much memory to be given another job
 
 
@@ -93,9 +94,11 @@ class JobRunner:
         return Report.ERROR, TooComplexError(message)
 
     def _get_engine(self, name: EngineName) -> EngineOrReason:
+        if name == "cursor":  # it has no library to load or to blame
+            return load_engine(name, self._vocabulary)
         if name not in self._engines:
             self._load_engine(name)
-        self._send(Report.USES_ENGINE)
+        self._send(Report.USES_ENGINE, name)
         return self._engines[name]
 
     def _load_engine(self, name: EngineName) -> None:
@@ -110,6 +113,7 @@ class JobRunner:
             self._send(Report.LOADED, name)
         except BaseException as error:  # a broken package can raise anything, even SystemExit
             self._engines[name] = f"could not be loaded ({type(error).__name__}: {error})"
+            self._send(Report.BROKEN, (name, self._engines[name]))
         self._send(Report.LOADING, None)
 
         self._allow_for_libraries(_data_bytes() - bytes_before)

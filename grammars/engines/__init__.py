@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from castwell.grammars.engines.sketch import Sketch, SketchKind
 from castwell.grammars.vocabulary import Vocabulary
 
-EngineName = Literal["llguidance", "xgrammar", "outlines-core"]
+EngineName = Literal["llguidance", "xgrammar", "outlines-core", "cursor"]
 
-# The engines that can mask each kind of constraint, fastest first.
+# The engines that can mask each kind of constraint, fastest first. If none of them does, the
+# engine is "cursor".
 CAPABILITIES: dict[SketchKind, tuple[EngineName, ...]] = {
     "json": ("llguidance", "xgrammar", "outlines-core"),
     "regular": ("llguidance", "xgrammar", "outlines-core"),
@@ -39,9 +40,6 @@ class Matcher(Protocol):
 
 
 class Engine(Protocol):
-    def can_compile(self, sketch: Sketch) -> bool:
-        """Whether the sketch is small enough to compile quickly."""
-
     def compile(self, sketch: Sketch) -> bytes:
         """Do the work that might crash or stall. This runs in a sandbox."""
 

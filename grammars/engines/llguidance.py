@@ -19,7 +19,6 @@ from castwell.grammars.vocabulary import Vocabulary
 _LIMITS = LLParserLimits(
     max_lexer_states=10_000, precompute_large_lexemes=False, verbose_errors=False
 )
-_MAX_PARTS = 100_000
 # Forcing would narrow a mask to the tokenizer's own way of splitting a text, and so change answers.
 _OPTIONS = '%llguidance {"no_forcing": true}'
 _EMPTY_LEAVES = (Text(""), Chars(()))
@@ -41,9 +40,6 @@ class Engine:
             bos_token_id=None,
         )
         self._tokenizer = LLTokenizer(TokenizerWrapper(tokenizer))
-
-    def can_compile(self, sketch: Sketch) -> bool:
-        return sketch.size() <= _MAX_PARTS
 
     def compile(self, sketch: Sketch) -> bytes:
         return _LarkWriter(sketch).write().encode()

@@ -10,16 +10,11 @@ import numpy as np
 import outlines_core
 from numpy.typing import NDArray
 
-from castwell.grammars.automata import chars
-from castwell.grammars.automata.expr import ANY_TEXT, Chars, Expr, Repeat, Text, walk
 from castwell.grammars.engines import MAX_DRAFT_TOKENS
 from castwell.grammars.engines.notation import spell_regex
 from castwell.grammars.engines.sketch import Sketch
 from castwell.grammars.vocabulary import Vocabulary
 
-# Its time and memory go by the states that allow most tokens, and far less by the others.
-_FREE_TEXT_STATE_COST = 250
-_MAX_COST = 8_000
 # It cannot compile an anchor that the empty text reaches, so every text gets a letter in front.
 _PREFIX = "a"
 
@@ -28,13 +23,6 @@ class Engine:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = outlines_core.Vocabulary(vocabulary.end_tokens[0], vocabulary.by_bytes)
         self._prefix_token = vocabulary.by_bytes[_PREFIX.encode()][0]
-
-    def can_compile(self, sketch: Sketch) -> bool:
-        inlined = sketch.inlined(_MAX_COST)
-        # Any text that stands for a recursion could end anywhere, which multiplies the states.
-        if any(part is ANY_TEXT for part in walk(inlined)):
-            return False
-        return _cost(inlined) <= _MAX_COST
 
     def compile(self, sketch: Sketch) -> bytes:
         # Without the anchor it stops at the first alternative that matches, and refuses "12" under
@@ -45,20 +33,6 @@ class Engine:
     def load(self, compiled: bytes) -> Callable[[], _Matcher]:
         index = pickle.loads(compiled)  # noqa: S301 (made by `compile`)
         return lambda: _Matcher(index, self._prefix_token)
-
-
-def _cost(expr: Expr) -> int:
-    cost = 0
-    for part in walk(expr):
-        if isinstance(part, Repeat):
-            copies = max(part.min_count, part.max_count or 0)
-            if copies > 1:  # the walk itself counts the first
-                cost += (copies - 1) * _cost(part.body)
-        elif isinstance(part, Chars):
-            cost += _FREE_TEXT_STATE_COST if chars.has_most_letters(part.ranges) else 1
-        elif isinstance(part, Text):
-            cost += len(part.text)
-    return cost
 
 
 class _Matcher:

@@ -89,9 +89,6 @@ class Sketch:
         return inline(Call(ROOT), frozenset())
 
 
-ANYTHING = Sketch("regular", {ROOT: Lexeme(ANY_TEXT)})
-
-
 def _has_cycle(callees: dict[str, list[str]]) -> bool:
     try:
         TopologicalSorter(callees).prepare()

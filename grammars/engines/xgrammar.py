@@ -14,17 +14,12 @@ from castwell.grammars.engines.notation import spell, spell_set, spell_text
 from castwell.grammars.engines.sketch import Sketch
 from castwell.grammars.vocabulary import Vocabulary
 
-_MAX_PARTS = 5_000
-
 
 class Engine:
     def __init__(self, vocabulary: Vocabulary) -> None:
         stop_tokens = list(vocabulary.end_tokens)
         self._tokens = xgrammar.TokenizerInfo(vocabulary.tokens, stop_token_ids=stop_tokens)
         self._compiler = xgrammar.GrammarCompiler(self._tokens, max_threads=1, cache_enabled=False)
-
-    def can_compile(self, sketch: Sketch) -> bool:
-        return sketch.size() <= _MAX_PARTS
 
     def compile(self, sketch: Sketch) -> bytes:
         compiled = self._compiler.compile_grammar(_write_gbnf(sketch))

@@ -61,8 +61,8 @@ def compiler_for(vocabulary):
     load = cache(partial(load_engine, vocabulary=vocabulary))
 
     def compile_on(constraint, engine="llguidance"):
-        compiler = Compiler(vocabulary, lambda name: load(name) if name == engine else "is off")
-        return compiler.compile(constraint).load(load(engine))
+        blueprint = Compiler(vocabulary, load).compile(constraint, only_engine=engine)
+        return blueprint.load(load(blueprint.engine))
 
     return compile_on
 

@@ -5,7 +5,7 @@ import ipaddress
 import pytest
 
 from tests.grammars.engines.test_engines import OCTET
-from tests.support import ADA, error_of, record, running_server
+from tests.support import ADA, record, running_server
 
 pytestmark = pytest.mark.model
 
@@ -56,12 +56,13 @@ def test_an_address_stops_where_it_must_and_no_sooner(engine_server):
     assert checked.json()["accepted"] == [True, False]
 
 
-def test_a_recursive_grammar_works_or_names_the_missing_package(engine_server):
+def test_a_recursive_grammar_works_with_no_engine_and_the_log_says_why(engine_server):
     engine, server = engine_server
     reply = server.generate(prompt="x", grammar=NESTED, max_tokens=12, on_length="close")
+    assert reply.json()["text"].strip("()") == "x"
     if engine == "outlines-core":
-        reasons = "xgrammar could not be loaded (OSError: bad symbol); llguidance crashed"
-        assert reasons in error_of(reply)["message"]
+        assert reply.json()["engine"] == "cursor"
+        assert "xgrammar could not be loaded (OSError: bad symbol)" in server.log.read_text()
+        assert "llguidance crashed" in server.log.read_text()
     else:
         assert reply.json()["engine"] == engine
-        assert reply.json()["text"].strip("()") == "x"

@@ -3,7 +3,7 @@
 import json
 import struct
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import psutil
 import pytest
@@ -11,7 +11,7 @@ import pytest
 from castwell.grammars.compile.cache import GrammarCache
 from castwell.grammars.constraint import Constraint, SandboxKilledError, TooComplexError
 from castwell.grammars.processes import spawn
-from tests.support import stalling_grammar, wait_until
+from tests.support import ROOT, stalling_grammar, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +52,31 @@ def test_a_stalled_compilation_is_killed_while_others_go_on(cache):
 def test_a_pattern_that_explodes_runs_out_of_time_or_memory(cache):
     with pytest.raises(TooComplexError, match=r"3 seconds|128 MiB"):
         cache.get(Constraint("regex", "(?![ab]*a[ab]{20}$)[ab]*a[ab]{20}")).result()
+
+
+CRASHING_XGRAMMAR = """
+import os
+def TokenizerInfo(*_, **__): pass
+class GrammarCompiler:
+    def __init__(self, *_, **__): pass
+    def compile_grammar(self, _): os.abort()
+"""
+
+
+def test_an_engine_that_crashes_gives_way_to_the_next(vocabulary, tmp_path, monkeypatch):
+    (tmp_path / "xgrammar.py").write_text(CRASHING_XGRAMMAR)
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{ROOT}")
+    with closing(GrammarCache(vocabulary, 1 << 20)) as grammars:
+        entry = grammars.get(Constraint("grammar", 'root ::= "(" root ")" | "x"')).result()
+        assert entry.compiled.engine == "llguidance"
+        assert grammars.check(entry, ["(x)", "(x"]).result() == [True, False]
+
+
+def test_what_a_form_builds_later_counts_too(cache):
+    growing = cache.get(Constraint("regex", "growing")).result()
+    growing.compiled.form.grown_bytes = 1 << 20
+    cache.get(Constraint("regex", "another")).result()
+    assert cache.get(Constraint("regex", "growing")).result() is not growing
 
 
 def fork_servers():

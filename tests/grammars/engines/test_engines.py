@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from castwell.grammars.compile.compiler import Compiler
 from castwell.grammars.constraint import Constraint, EngineUnavailableError, UnsatisfiableError
 from castwell.grammars.decoding import matcher
 from castwell.grammars.decoding.guide import Guide
-from castwell.grammars.engines import CAPABILITIES
+from castwell.grammars.engines import CAPABILITIES, load_engine
 from castwell.grammars.vocabulary import Segmenter
 from tests.grammars import samples
 from tests.support import ENGINES, record
@@ -43,11 +44,10 @@ def follows(compiled, vocabulary, tokens):
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(("kind", "constraint", "text"), SAMPLES)
 def test_capabilities(compile_constraint, vocabulary, engine, kind, constraint, text):
-    if engine not in CAPABILITIES[kind]:
-        with pytest.raises(EngineUnavailableError, match="xgrammar"):
-            compile_constraint(constraint, engine)
-        return
     compiled = compile_constraint(constraint, engine)
+    if engine not in CAPABILITIES[kind]:
+        assert compiled.engine == "cursor"
+        return
     assert compiled.engine == engine
     byte_by_byte = [vocabulary.by_bytes[bytes([byte])][0] for byte in text.encode()]
     for tokens in (vocabulary.encode(text.encode()), byte_by_byte):
@@ -60,6 +60,7 @@ def test_capabilities(compile_constraint, vocabulary, engine, kind, constraint, 
 def test_a_mask_allows_all_that_the_cursor_does(compile_constraint, vocabulary, engine, rounds):
     rng = random.Random(engine)
     followed = 0
+    unmasked = 0
     for _ in range(rounds):
         for constraint in (
             Constraint("json", json.dumps(samples.schema(rng, 2))),
@@ -71,9 +72,12 @@ def test_a_mask_allows_all_that_the_cursor_does(compile_constraint, vocabulary, 
                 continue
             text = samples.wander(compiled.form, rng, 12) or ""
             tokens = Segmenter(vocabulary).tokens(text.encode())
-            if tokens and follows(compiled, vocabulary, tokens) > 0:
+            if compiled.engine == "cursor":
+                assert engine == "outlines-core", constraint  # which takes no recursive JSON
+                unmasked += 1
+            elif tokens and follows(compiled, vocabulary, tokens) > 0:
                 followed += 1
-    assert followed > rounds
+    assert followed > max(rounds - unmasked, rounds // 2)
 
 
 @pytest.mark.parametrize(("written", "characters_left"), [("", 3), ("é\\n", 1), ("a🌓c", 0)])
@@ -95,8 +99,8 @@ def test_a_nearly_full_string_masks_the_words_that_overflow_it(
 def test_a_slow_engine_is_dropped_and_the_cursor_goes_on(
     compile_constraint, vocabulary, monkeypatch
 ):
-    monkeypatch.setattr(matcher, "_SLOW_SECONDS", -1)
     guide = Guide(compile_constraint(Constraint("regex", "ab")), vocabulary, 10)
+    monkeypatch.setattr(matcher, "_SLOW_SECONDS", -1)
     (a,) = vocabulary.encode(b"a")
     (b,) = vocabulary.encode(b"b")
     assert guide.masks.compute_mask()[a]
@@ -104,6 +108,38 @@ def test_a_slow_engine_is_dropped_and_the_cursor_goes_on(
     assert guide.masks.compute_mask() is None
     assert not guide.offer(a)
     assert guide.offer(b)
+
+
+def test_the_cursor_alone_gives_no_masks_and_still_decides(compile_constraint, vocabulary):
+    compiled = compile_constraint(Constraint("regex", "ab"), "cursor")
+    guide = Guide(compiled, vocabulary, 10)
+    assert (compiled.engine, guide.masks.compute_mask()) == ("cursor", None)
+    assert [guide.offer(*vocabulary.encode(text)) for text in (b"b", b"ab")] == [False, True]
+
+
+def recursive_grammar(literal_length):
+    return Constraint("grammar", f'root ::= "(" root ")" | "x" | "{"y" * literal_length}"')
+
+
+@pytest.mark.parametrize(("length", "engine"), [(6_000, "llguidance"), (100_001, "cursor")])
+def test_a_sketch_too_large_for_an_engine_goes_to_the_next_without_loading_it(
+    vocabulary, length, engine
+):
+    loaded = []
+
+    def load(name):
+        loaded.append(name)
+        return load_engine(name, vocabulary)
+
+    assert Compiler(vocabulary, load).compile(recursive_grammar(length)).engine == engine
+    assert set(loaded) <= {engine}
+
+
+def test_a_missing_engine_is_an_error_only_if_the_operator_named_it(vocabulary):
+    compiler = Compiler(vocabulary, lambda _: "could not be loaded")
+    assert compiler.compile(Constraint("regex", "a")).engine == "cursor"
+    with pytest.raises(EngineUnavailableError, match="xgrammar, which could not be loaded"):
+        compiler.compile(Constraint("regex", "a"), only_engine="xgrammar")
 
 
 def test_the_manual_shows_the_table():

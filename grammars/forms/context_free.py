@@ -1,120 +1,175 @@
-"""The form of a GBNF or Lark grammar, and a parser that follows every reading of the text at once.
+"""The form of a GBNF or Lark grammar or of a structural tag, and its cursor."""
 
-A *reading* is a state of the grammar's network and a call stack. Readings that enter one rule at
-one offset share a frame, which lists every caller to return to, as in a GLL parser. So the work
-stays polynomial, and left recursion, empty rules and ambiguity need no special care.
-"""
-
-import functools
-from collections.abc import Iterable
+from collections.abc import Collection, Hashable
+from dataclasses import replace
 from typing import cast
 
-from castwell.grammars import limits
 from castwell.grammars.automata import chars
-from castwell.grammars.automata.expr import Grammar, Rules
+from castwell.grammars.automata.expr import EMPTY, ROOT, Alt, Call, Grammar, Rules, Text, walk
 from castwell.grammars.automata.network import RETURN, Network
-from castwell.grammars.constraint import TooComplexError
-from castwell.grammars.cursor import LONGEST_HINT, Cursor, Form, Hint
-
-_UNKNOWN_COST = 1 << 62
+from castwell.grammars.cursor import (
+    LONGEST_HINT,
+    NOTHING_EXPECTED,
+    Cursor,
+    Expected,
+    Form,
+    Hint,
+)
+from castwell.grammars.forms.inline_schemas import InlineSchema
+from castwell.grammars.forms.readings import Frontier, OpenValue, Parser, Reading
+from castwell.grammars.syntax.embedding import LAZY_END, prefixed
 
 
 class GrammarForm(Form):
-    def __init__(self, grammar: Grammar) -> None:
+    def __init__(self, grammar: Grammar, schemas: Collection[InlineSchema] = ()) -> None:
+        # The parser knows these rules by their entries, and a choice gives each one of its own.
+        # A schema's rule serves only for costs and endings.
+        rules = dict(grammar.rules)
+        for schema in schemas:
+            rules[schema.call.rule] = Alt((Text(schema.shortest_text),))
+        if _has_lazy_terminal(rules):
+            rules[LAZY_END.rule] = Alt((EMPTY,))
+        network = Network(rules)
+        forms = {network.entries[schema.call.rule]: schema.form for schema in schemas}
+        self._parser = Parser(network, forms, network.entries.get(LAZY_END.rule))
         self._sketch = grammar.sketch
-        self._network = Network(grammar.rules)
+        self._schemas = list(schemas)
 
     def start(self) -> Cursor:
-        return _expand(self._network, [(self._network.entry, None)], offset=0)
+        return _start(self._parser)
 
     def sketch(self) -> Rules:
-        return self._sketch
+        rules = dict(self._sketch)
+        for schema in self._schemas:
+            prefix = f"{schema.call.rule}/"
+            rules |= prefixed(schema.form.sketch(), prefix)
+            rules[schema.call.rule] = Call(prefix + ROOT)
+        return rules
+
+    def all_expected(self) -> set[Expected]:
+        return {NOTHING_EXPECTED}.union(*(schema.form.all_expected() for schema in self._schemas))
+
+    def warm(self) -> None:
+        for schema in self._schemas:
+            schema.form.warm()
+
+    def fault(self, text: str) -> str | None:
+        data = text.encode()
+        end = _start(replace(self._parser, whole_text=data)).advance(data)
+        if end is None or not end.is_accepting:
+            return "it does not match"
+        return None
 
 
-class _Frame:
-    """One rule, entered at one offset, with every way back from it."""
-
-    __slots__ = ("cheapest_return", "cost", "returns")
-
-    def __init__(self) -> None:
-        self.returns: list[_Reading] = []
-        self.cost = _UNKNOWN_COST  # the bytes of the shortest text after the rule ends
-        self.cheapest_return: _Reading = _FINISHED
+def _has_lazy_terminal(rules: Rules) -> bool:
+    return any(part == LAZY_END for body in rules.values() for part in walk(body))
 
 
-# A plain tuple, as each byte makes many. None is the bottom of the stack.
-_Reading = tuple[int, _Frame | None]
-_FINISHED: _Reading = (RETURN, None)
+def _start(parser: Parser) -> Cursor:
+    frontier = parser.expand([(parser.network.entry, None)], [], offset=0)
+    return _GrammarCursor(parser, frontier, offset=0, free_bytes=0)
 
 
 class _GrammarCursor(Cursor):
-    __slots__ = ("_is_accepting", "_network", "_offset", "_partial", "_readings")
+    """Where the text can only be in one JSON value, it answers as that value's cursor does."""
+
+    __slots__ = (
+        "_free_bytes",
+        "_is_accepting",
+        "_offset",
+        "_only_value",
+        "_parser",
+        "_partial",
+        "_readings",
+        "_values",
+    )
 
     def __init__(
-        self,
-        network: Network,
-        readings: list[_Reading],
-        is_accepting: bool,
-        offset: int,
-        partial: bytes = b"",
+        self, parser: Parser, frontier: Frontier, offset: int, free_bytes: int, partial: bytes = b""
     ) -> None:
-        self._network = network
-        self._readings = readings  # each waits for a character
-        self._is_accepting = is_accepting
+        self._parser = parser
+        self._readings = frontier.readings
+        self._values = frontier.values
+        self._is_accepting = frontier.is_accepting
         self._offset = offset
+        self._free_bytes = free_bytes
         self._partial = partial  # the bytes so far of an incomplete character
+        self._only_value: OpenValue | None = None
+        if len(frontier.values) == 1 and not frontier.readings:
+            self._only_value = frontier.values[0]
 
     def advance(self, data: bytes) -> Cursor | None:
         cursor = self
         for byte in data:
-            following = cursor._step(byte)
+            following = cursor._step(bytes((byte,)))
             if following is None:
                 return None
             cursor = following
         return cursor
 
-    def _step(self, byte: int) -> _GrammarCursor | None:
-        network = self._network
-        partial = self._partial + bytes((byte,))
+    def _step(self, data: bytes) -> _GrammarCursor | None:
+        """Take in one byte."""
+        parser = self._parser
+        offset = self._offset + 1
+        values, pending = parser.step_values(self._values, data, offset)
+        free_bytes = self._free_bytes + self._free_bytes_in_step(values)
+
+        partial = self._partial + data
         decoded = chars.read_utf8(partial)
-        if not isinstance(decoded, int):
-            return self._narrowed(partial, decoded)
-        readings = []
+        if not isinstance(decoded, int):  # no value ends in the midst of a character
+            readings = self._readings_that_may_take(decoded)
+            if not readings and not values:
+                return None
+            frontier = Frontier(readings, values, is_accepting=False)
+            return _GrammarCursor(parser, frontier, offset, free_bytes, partial)
+
+        network = parser.network
         for state, frame in self._readings:
             if chars.contains(network.characters[state], decoded):
-                readings.append((network.targets[state][0], frame))
-        if not readings:
+                pending.append((network.targets[state][0], frame))
+        if pending:
+            frontier = parser.expand(pending, values, offset)
+        elif values:
+            frontier = Frontier([], values, is_accepting=False)
+        else:
             return None
-        return _expand(network, readings, self._offset + 1)
+        return _GrammarCursor(parser, frontier, offset, free_bytes)
 
-    def _narrowed(self, partial: bytes, possible: chars.Ranges) -> _GrammarCursor | None:
-        """Keep the readings that can take what an incomplete character may turn out to be."""
+    def _free_bytes_in_step(self, next_values: list[OpenValue]) -> int:
+        if self._only_value and next_values:
+            return next_values[0].cursor.free_bytes - self._only_value.cursor.free_bytes
+        return 1
+
+    def _readings_that_may_take(self, possible: chars.Ranges) -> list[Reading]:
+        """Return those that can take what an incomplete character may turn out to be."""
         readings = []
         for state, frame in self._readings:
-            if chars.intersect(self._network.characters[state], possible):
+            if chars.intersect(self._parser.network.characters[state], possible):
                 readings.append((state, frame))
-        if not readings:
-            return None
-        return _GrammarCursor(self._network, readings, False, self._offset + 1, partial)
+        return readings
 
-    def ending(self) -> bytes:
+    def ending(self) -> bytes | None:
         if self._is_accepting:
             return b""
-        network = self._network
-        state, frame = min(self._readings, key=functools.partial(_cost, network))
-        pieces = []
-        if self._partial:
-            pieces.append(self._rest_of_character(state))
-            state = network.targets[state][0]
-        pieces.append(network.cheapest_text(state))
-        while frame and frame.cost:
-            state, frame = frame.cheapest_return
-            pieces.append(network.cheapest_text(state))
-        return b"".join(pieces)
+        found = []
+        if self._readings:
+            found.append(self._ending_of(min(self._readings, key=self._parser.cost)))
+        for value in self._values:
+            rest_of_value = value.cursor.ending()
+            if rest_of_value is not None:
+                found.append(rest_of_value + self._parser.cheapest_text((RETURN, value.frame)))
+        return min(found, key=len, default=None)
+
+    def _ending_of(self, reading: Reading) -> bytes:
+        if not self._partial:
+            return self._parser.cheapest_text(reading)
+        state, frame = reading
+        after_character = (self._parser.network.targets[state][0], frame)
+        return self._rest_of_character(state) + self._parser.cheapest_text(after_character)
 
     def _rest_of_character(self, state: int) -> bytes:
         possible = cast(chars.Ranges, chars.read_utf8(self._partial))
-        allowed = chars.intersect(self._network.characters[state], possible)
+        allowed = chars.intersect(self._parser.network.characters[state], possible)
         character = chr(chars.plainest(allowed).code_point)
         return character.encode()[len(self._partial) :]
 
@@ -124,83 +179,63 @@ class _GrammarCursor(Cursor):
 
     @property
     def must_end(self) -> bool:
-        return not self._readings
+        return not self._readings and not self._values
+
+    @property
+    def is_certain(self) -> bool:
+        if self._is_accepting:
+            return True
+        if self._parser.lazy_end is not None:  # one reading's ending may complete another's token
+            return False
+        return all(value.cursor.is_certain for value in self._values)
+
+    def fails_check(self, data: bytes) -> bool:
+        cursor = self
+        for byte in data:
+            piece = bytes((byte,))
+            following = cursor._step(piece)
+            if following is None:
+                return any(value.cursor.fails_check(piece) for value in cursor._values)
+            cursor = following
+        return False
 
     @property
     def allows_many_tokens(self) -> bool:
+        if any(value.cursor.allows_many_tokens for value in self._values):
+            return True
         if self._partial:
             return False
-        return any(state in self._network.free_text_states for state, _ in self._readings)
+        free_text_states = self._parser.network.free_text_states
+        return any(state in free_text_states for state, _ in self._readings)
+
+    @property
+    def characters_left(self) -> int | None:
+        return self._only_value and self._only_value.cursor.characters_left
+
+    @property
+    def state_key(self) -> Hashable:
+        return self._only_value and (self._only_value.entry, self._only_value.cursor.state_key)
 
     @property
     def free_bytes(self) -> int:
-        return self._offset
+        return self._free_bytes
+
+    @property
+    def value_bytes(self) -> int | None:
+        return self._only_value and self._only_value.cursor.value_bytes
+
+    @property
+    def expected(self) -> Expected:
+        """Spellings are looked for after JSON's punctuation, so not where the JSON begins."""
+        if self._only_value and self._only_value.start < self._offset:
+            return self._only_value.cursor.expected
+        return NOTHING_EXPECTED
 
     def hint(self) -> Hint:
-        is_forced = len(self._readings) == 1
+        if self._only_value:
+            return self._only_value.cursor.hint()
+        is_forced = len(self._readings) == 1 and not self._values
         if self.allows_many_tokens:
             return Hint("ending", b"", is_forced)
-        return Hint("ending", self.ending()[:LONGEST_HINT], is_forced)
-
-
-def _expand(network: Network, pending: list[_Reading], offset: int) -> _GrammarCursor:
-    """Enter and leave rules until every reading waits for a character. This empties `pending`."""
-    seen: set[_Reading] = set()
-    waiting: list[_Reading] = []
-    frames: dict[int, _Frame] = {}  # of the rules entered at this offset, by their entry
-    steps = 0
-    while pending:
-        steps += 1
-        if steps > limits.PARSER_STEPS_PER_CHARACTER:
-            raise TooComplexError(
-                f"the grammar is too ambiguous: it has too many readings at byte {offset}"
-            )
-        reading = pending.pop()
-        state, frame = reading
-        if reading in seen or state not in network.costs:
-            continue
-        seen.add(reading)
-        if state in network.characters:
-            waiting.append(reading)
-        elif state in network.callees:
-            callee = network.callees[state]
-            [after_call] = network.targets[state]
-            if after_call == RETURN:
-                # A tail call needs no frame, which keeps right recursion linear.
-                pending.append((callee, frame))
-                continue
-            if callee not in frames:
-                frames[callee] = _Frame()
-                pending.append((callee, frames[callee]))
-            frames[callee].returns.append((after_call, frame))
-            if network.costs[callee] == 0:  # the rule may have ended here already
-                pending.append((after_call, frame))
-        elif state == RETURN and frame:
-            pending += frame.returns
-        else:
-            for target in network.targets[state]:
-                pending.append((target, frame))
-    _find_frame_costs(network, frames.values())
-    return _GrammarCursor(network, waiting, _FINISHED in seen, offset)
-
-
-def _find_frame_costs(network: Network, new_frames: Iterable[_Frame]) -> None:
-    """New frames can return into one another, so repeat until no cost falls."""
-    has_changed = True
-    while has_changed:
-        has_changed = False
-        for frame in new_frames:
-            for reading in frame.returns:
-                cost = _cost(network, reading)
-                if cost < frame.cost:
-                    frame.cost = cost
-                    frame.cheapest_return = reading
-                    has_changed = True
-
-
-def _cost(network: Network, reading: _Reading) -> int:
-    """Return the bytes of the shortest text that finishes a reading."""
-    state, frame = reading
-    if frame is None:
-        return network.costs[state]
-    return network.costs[state] + frame.cost
+        ending = self.ending() or b""
+        return Hint("ending", ending[:LONGEST_HINT], is_forced)

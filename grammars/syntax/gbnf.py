@@ -19,6 +19,7 @@ from castwell.grammars.automata.expr import (
     seq,
 )
 from castwell.grammars.constraint import ConstraintError, TooComplexError
+from castwell.grammars.syntax.positions import line_and_column
 
 _BLANKS_AND_COMMENTS = re.compile(r"(?:\s|#[^\n]*)*+")
 _NAME = re.compile(r"[\w-]+")
@@ -179,9 +180,8 @@ class _Parser:
         return True
 
     def _fail(self, cause: str, offset: int) -> NoReturn:
-        lines = self._source[:offset].split("\n")
-        column = len(lines[-1]) + 1
-        raise ConstraintError(f"invalid grammar at line {len(lines)}, column {column}: {cause}")
+        where = line_and_column(self._source, offset)
+        raise ConstraintError(f"invalid grammar at {where}: {cause}")
 
 
 def _bounds(quantifier: re.Match[str]) -> tuple[int, int | None]:

@@ -20,6 +20,11 @@ from castwell.grammars.automata.expr import (
     seq,
 )
 from castwell.grammars.constraint import ConstraintError, UnsatisfiableError, never_ending_message
+from castwell.grammars.syntax.embedding import EmbedSchema
+from castwell.grammars.syntax.llguidance_lark.parser import parse_definitions
+from castwell.grammars.syntax.llguidance_lark.tokens import MistakeError, has_extension, tokenize
+from castwell.grammars.syntax.llguidance_lark.translation import translate
+from castwell.grammars.syntax.positions import line_and_column
 from castwell.grammars.syntax.regex import parse_python_regex, parse_regex
 from castwell.grammars.syntax.terminals.contexts import context_free_rules
 from castwell.grammars.syntax.terminals.productions import Body, Productions, derivable_from
@@ -48,19 +53,33 @@ class _LarkGrammar(NamedTuple):
         return tuple(symbols)
 
 
-def parse_lark(source: str) -> Grammar:
-    grammar = _load(source)
+def parse_lark(source: str, embed_schema: EmbedSchema) -> Grammar:
+    """What Lark cannot read is read in llguidance's dialect."""
+    try:
+        grammar = _load(source)
+    except LarkError as error:
+        return _parse_dialect(source, embed_schema, str(error))
     return Grammar(_exact_rules(grammar), _sketch_rules(grammar))
 
 
-def _load(source: str) -> _LarkGrammar:
+def _parse_dialect(source: str, embed_schema: EmbedSchema, larks_complaint: str) -> Grammar:
+    is_meant_for_lark = False
     try:
-        loaded, _ = load_grammar(
-            source, "<grammar>", import_paths=[_import_library], global_keep_all_tokens=False
-        )
-        definitions, rules, ignored = loaded.compile([_START], set())
-    except LarkError as error:
-        raise ConstraintError(f"invalid Lark grammar: {error}".strip()) from None
+        tokens = tokenize(source)
+        is_meant_for_lark = not has_extension(tokens)
+        return translate(parse_definitions(tokens), embed_schema)
+    except MistakeError as mistake:
+        if is_meant_for_lark:
+            raise ConstraintError(f"invalid Lark grammar: {larks_complaint}".strip()) from None
+        where = line_and_column(source, mistake.offset)
+        raise mistake.kind(f"in the Lark grammar at {where}: {mistake}") from None
+
+
+def _load(source: str) -> _LarkGrammar:
+    loaded, _ = load_grammar(
+        source, "<grammar>", import_paths=[_import_library], global_keep_all_tokens=False
+    )
+    definitions, rules, ignored = loaded.compile([_START], set())
 
     terminals = {str(terminal.name): terminal for terminal in definitions}
     productions: Productions = {}

@@ -8,9 +8,10 @@ In `start: /a(?!b)/ rest` with `rest: "b" | "c"`, `rest` begins under the guard 
 of it that `start` calls has only "c".
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from castwell.grammars.automata.expr import ROOT, Call, Expr, Rules, alt, seq
+from castwell.grammars.automata.expr import ROOT, Automaton, Call, Expr, Rules, alt, seq
 from castwell.grammars.syntax.terminals.guards import allows_end
 from castwell.grammars.syntax.terminals.productions import Body, FirstSets, Productions
 from castwell.grammars.syntax.terminals.scanner import Scanner
@@ -30,16 +31,22 @@ class _Use(NamedTuple):
 _Item = tuple[_Use, int, int]
 _Contexts = dict[Context, None]  # a set that keeps its order, so the rules are the same every time
 
+# Takes a terminal's name and its tokens in some context, and returns what stands for them.
+WriteTokens = Callable[[str, Automaton], Expr]
+
 
 def context_free_rules(
-    productions: Productions, scanners: dict[str, Scanner], top: Body
+    productions: Productions,
+    scanners: dict[str, Scanner],
+    top: Body,
+    write_tokens: WriteTokens = lambda _, tokens: tokens,
 ) -> Rules | None:
     """Return rules for the texts of `top`, if it has any. A symbol has productions or a scanner."""
     analysis = _Analysis({**productions, _TOP: [top]}, scanners)
     ends = [end for end in analysis.ends[analysis.top] if allows_end(end.guard)]
     if not ends:
         return None
-    return _RuleWriter(analysis).write(analysis.top, ends)
+    return _RuleWriter(analysis, write_tokens).write(analysis.top, ends)
 
 
 class _Analysis:
@@ -115,7 +122,8 @@ class _Analysis:
 class _RuleWriter:
     """Writes a rule for each use of a symbol and each list of contexts that it must end in."""
 
-    def __init__(self, analysis: _Analysis) -> None:
+    def __init__(self, analysis: _Analysis, write_tokens: WriteTokens) -> None:
+        self._write_tokens = write_tokens
         self._analysis = analysis
         self._rules: Rules = {}
         self._symbol_names: dict[tuple[_Use, tuple[Context, ...]], str] = {}
@@ -127,7 +135,8 @@ class _RuleWriter:
         while self._unwritten:
             name, use, ends = self._unwritten.pop()
             if use in self._analysis.tokens:
-                self._rules[name] = self._analysis.tokens[use].ending_in(ends)
+                tokens = self._analysis.tokens[use].ending_in(ends)
+                self._rules[name] = self._write_tokens(use.symbol, tokens)
                 continue
             paths = []
             for body_index in range(len(self._analysis.productions[use.symbol])):

@@ -141,7 +141,6 @@ def test_check(server):
         ({**ADA, "messages": [{"role": "user", "content": "x"}]}, None, "exactly one"),
         ({**ADA, "logit_bias": {"49152": 1}}, "logit_bias", "not in the vocabulary"),
         ({**ADA, "prompt": "word " * 9000}, "prompt", "context holds 8,192"),
-        ({**ADA, "max_tokens": 9000}, "prompt", "`max_tokens` is 9,000"),
         ({**ADA, "schema": record(a={"type": "float"})}, "schema", "#/properties/a/type"),
         ({**ADA, "schema": "{"}, "schema", "not JSON"),
         ({**ADA, "schema": None}, "schema", "object or a boolean"),
@@ -184,3 +183,7 @@ def test_the_openapi_document_describes_the_routes(server):
     assert "200" in document["paths"]["/generate/json"]["post"]["responses"]
     assert "schema" in document["components"]["schemas"]["JsonRequest"]["required"]
     assert error_of(server.get("/nowhere"), 404)["code"] == "not_found"
+
+
+def test_a_max_tokens_beyond_the_context_is_capped(server):
+    assert server.ok(**ADA, max_tokens=9000)["value"]["year"] == 1815

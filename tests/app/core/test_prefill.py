@@ -132,6 +132,16 @@ async def test_words_that_lead_up_to_a_constrained_text_are_no_part_of_it(go_on,
     assert (await go_on(begun, "Answer: yes", constraint=choice)).done.text == "yes"
 
 
+@pytest.mark.parametrize("begun", ["", "Here ", 'Here <p>{"name": '])
+async def test_a_structural_tag_is_a_text_like_a_grammars(go_on, begun):
+    structure = {"begin": "<p>", "schema": PERSON, "end": "</p>"}
+    tag = {"type": "structural_tag", "structures": [structure], "triggers": ["<p"]}
+    constraint = Constraint("structural_tag", json.dumps(tag))
+    whole = f"Here <p>{ADA}</p> it is."
+    answer = await go_on(begun, whole, constraint=constraint, describe_schema=True)
+    assert begun + answer.done.text == whole
+
+
 async def test_a_call_may_follow_the_text(go_on):
     tools = [Tool("f", "", {"properties": {}})]
     whole = "One moment.<issue_start>f<issue_comment>{}"

@@ -27,7 +27,7 @@ class GenerateReply(BaseModel):
         description="The parsed text on `/generate/json`, and the text itself elsewhere."
     )
     finish_reason: FinishReason = Field(description="`length` if the answer was closed early.")
-    engine: EngineName = Field(description="The library that made the token masks.")
+    engine: EngineName = Field(description="The library that made the token masks, or `cursor`.")
     usage: TokenUsage = Field(description="Counts of tokens.")
     closed: list[str] = Field(
         description="JSON Pointers of the values that closing cut short or filled in."
@@ -62,7 +62,7 @@ class ExtractReply(GenerateReply):
 
 
 class CheckReply(BaseModel):
-    engine: EngineName = Field(description="The library that made the token masks.")
+    engine: EngineName = Field(description="The library that made the token masks, or `cursor`.")
     min_tokens: int = Field(description="The fewest tokens that a conforming text takes.")
     accepted: list[bool] = Field(
         description="For each of `texts`, whether decoding could have produced it."

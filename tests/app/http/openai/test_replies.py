@@ -180,6 +180,13 @@ def test_token_ids_begin_and_end_a_completion(server, vocabulary):
     assert (choice.text, choice.stop_reason) == (" 3, ", ids["4"])
 
 
+def test_a_structural_tag(server):
+    content = {"type": "json_schema", "json_schema": record(year={"const": 1815})}
+    tag = {"type": "tag", "begin": "<born>", "content": content, "end": "</born>"}
+    reply = whole(server, CHAT, response_format={"type": "structural_tag", "format": tag})
+    assert re.fullmatch(r"<born>\{[^}]*1815\s*\}</born>", reply.choices[0].message.content)
+
+
 def test_langchain_recognises_a_prompt_past_the_context(server):
     chat = ChatOpenAI(model=MODEL, base_url=f"{server.url}/v1", api_key="none")
     with pytest.raises(ContextOverflowError):

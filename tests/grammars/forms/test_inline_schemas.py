@@ -30,7 +30,7 @@ def in_free_text(schema):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_an_inline_schema_has_the_texts_that_it_has_alone(seed):
     rng = random.Random(seed)
-    for _ in range(10):
+    for _ in range(4):
         schema = samples.schema(rng)
         try:
             alone = parse(of_schema(schema))

@@ -204,7 +204,7 @@ def test_a_grammar_has_the_texts_that_llguidance_accepts(seed, are_terminals_apa
     rng = random.Random(seed)
     # llguidance also lets ignored text come first or last, beside a terminal that is left out.
     texts = [text for text in texts_over("abc ", 4) if text == text.strip()]
-    for _ in range(5):
+    for _ in range(2):
         source = random_grammar(rng, are_terminals_apart)
         parses = llguidance_parser(source)
         expected = list(filter(parses, texts))

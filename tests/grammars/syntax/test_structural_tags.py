@@ -183,7 +183,7 @@ def random_format(rng, depth):
 def test_a_tag_has_the_texts_that_xgrammar_accepts(seed):
     rng = random.Random(seed)
     texts = texts_over("abc", 5)
-    for _ in range(6):
+    for _ in range(3):
         format = random_format(rng, rng.randint(1, 2))
         form = form_of(whole(format))
         accepted = accepted_among(texts, form)

@@ -12,6 +12,8 @@ from castwell.app.core.learning.lessons import Lesson, completed, lesson_from, o
 from castwell.app.core.learning.places import FieldPath, Place
 from castwell.app.core.learning.quoting import mark_quoting
 from castwell.grammars.constraint import Constraint
+from castwell.grammars.forms.schema.dialects import walk
+from castwell.grammars.forms.schema.repairs import repair
 from castwell.models.protocol import Grounding, Teacher, Values
 
 _FREE_MARK = b'"x-quote":false'
@@ -32,8 +34,9 @@ class Plan:
         self._root = Place.of(schema)
 
         # A pattern is matched against the document's own letters, and a free label may copy them.
-        has_free_labels = self.is_taught and _FREE_MARK in msgspec.json.encode(schema)
-        self._may_change_case = '"pattern' not in constraint.source and not has_free_labels
+        source = msgspec.json.encode(schema)
+        has_free_labels = self.is_taught and _FREE_MARK in source
+        self._may_change_case = b'"pattern' not in source and not has_free_labels
 
     def shown(self, text: str) -> str:
         return in_ordinary_case(text) if self._may_change_case else text
@@ -48,6 +51,9 @@ class Plan:
 
 def decode_schema(source: str) -> Any:
     try:
-        return msgspec.json.decode(source)
+        root = msgspec.json.decode(source)
     except msgspec.DecodeError, RecursionError:  # compiling will report it
         return None
+    for schema in walk(root, seen=set()):
+        repair(schema, root)
+    return root

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from castwell.grammars import limits
+from castwell.grammars.constraint import TooComplexError
 from castwell.grammars.forms.schema.negation import violations
 from castwell.grammars.forms.schema.numbers import Numbers
 from castwell.grammars.forms.schema.strings import Strings
@@ -21,6 +23,7 @@ from castwell.grammars.forms.schema.value_sets import (
 _MAX_GROWTH = 48
 _STEPS_WITH_GROWTH = 20_000
 _KEYS_PER_STEP = 4
+_PAIRS_PER_STEP = 8
 _LOOK_DEPTH = 3  # how far into two containers to look for a reason why no value can be both
 _MAX_NESTED_LOOKS = 2 * _LOOK_DEPTH
 _REPEAT_WINDOW = 64  # a union compares an alternative with only this many before it
@@ -73,14 +76,16 @@ class Algebra:
 
     def begin(self) -> None:
         self.max_growth = _MAX_GROWTH
-        self._last_step_with_growth = self.steps + _STEPS_WITH_GROWTH
+        self._first_step = self.steps
         self._nested_looks = 0
 
     def spend(self, steps: int) -> None:
         """Negations can multiply along a recursion. As checks they cannot."""
         self.steps += steps
-        if self.steps > self._last_step_with_growth:
+        if self.steps - self._first_step > _STEPS_WITH_GROWTH:
             self.max_growth = 0
+        if self.steps - self._first_step > limits.SCHEMA_STEPS:
+            raise TooComplexError("the schema's logical keywords multiply")
 
     def with_checks(self, alternatives: Alternatives, checks: Terms) -> Alternatives:
         """Add checks. Constants are judged at once, so they never carry any."""
@@ -105,6 +110,7 @@ class Algebra:
             return left
         found: Alternatives = []
         for one in left:
+            self.spend(len(right) // _PAIRS_PER_STEP)
             for other in right:
                 common = self._overlap(one.values, other.values)
                 if common:

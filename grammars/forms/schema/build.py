@@ -82,6 +82,7 @@ class VariantBuilder:
 
     def _node(self, terms: Terms) -> int:
         """Return the node of a value that must meet `terms`, adding one if there is none."""
+        terms = self._document.without_bare_references(terms)
         if is_never(terms):
             terms = NEVER
         if terms not in self._nodes:
@@ -196,9 +197,10 @@ class VariantBuilder:
         elif isinstance(strings, Strings):
             for group in self._split_by_patterns(objects, strings):
                 terms, has_match = _value_terms(objects, group)
+                reader = self._string_reader(group)
                 is_usable = (allows_any_key or has_match) and not is_never(terms)
-                if is_usable and self._has_string(group):
-                    yield Member(self._string_reader(group), self._node(terms))
+                if is_usable and not reader.is_empty:
+                    yield Member(reader, self._node(terms))
 
     def _split_by_patterns(self, objects: Objects, keys: Strings) -> list[Strings]:
         """Split `keys` into groups, such that the keys of one group match the same patterns."""
@@ -209,12 +211,8 @@ class VariantBuilder:
             for group in groups:
                 for is_wanted in (True, False):
                     halves.append(replace(group, patterns=group.patterns | {(pattern, is_wanted)}))
-            groups = list(filter(self._has_string, halves))
+            groups = [half for half in halves if not self._string_reader(half).is_empty]
         return groups
-
-    def _has_string(self, strings: Strings) -> bool:
-        reader = self._string_reader(strings)
-        return reader.ending(reader.start) is not None
 
 
 def _value_terms(objects: Objects, group: Strings) -> tuple[Terms, bool]:

@@ -11,6 +11,10 @@ from referencing import jsonschema as specifications
 Schema = dict[str, Any]
 
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+ANNOTATIONS = frozenset(
+    {"title", "description", "default", "examples", "$comment"}
+    | {"$schema", "$id", "$defs", "definitions"}
+)
 # Keywords whose subschemas apply to the value itself, and those whose apply to values inside it.
 IN_PLACE_APPLICATORS = frozenset(
     {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies"}

@@ -72,6 +72,14 @@ class Document:
         """Return what the reference under `keyword` in a subschema points to."""
         return self.terms(self._targets[number, keyword])
 
+    def without_bare_references(self, terms: Terms) -> Terms:
+        """Put its target in place of a subschema that only refers, so that many share one node."""
+        while len(terms) == 1 and isinstance(terms[0], int) and not self.has_dynamic_scope:
+            if self.schemas[terms[0]].keys() - dialects.ANNOTATIONS != {"$ref"}:
+                break
+            terms = self.target(terms[0], "$ref")
+        return terms
+
     def add_constant(self, value: object) -> Terms:
         """Add a subschema that allows only `value`."""
         number = len(self.schemas)

@@ -38,6 +38,10 @@ class JsonForm(Form):
         else:
             check_patterns(document)
 
+    @property
+    def grown_bytes(self) -> int:
+        return self.graph.grown_bytes
+
     def start(self) -> Cursor:
         return JsonCursor(self.graph, ROOT_NODE)
 

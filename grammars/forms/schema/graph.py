@@ -38,6 +38,10 @@ class Graph(dict[int, Node]):
     def __init__(self, validators: Validators) -> None:
         self.validators = validators
 
+    @property
+    def grown_bytes(self) -> int:
+        return 0
+
 
 @dataclass(eq=False)
 class _Variant:

@@ -1,5 +1,8 @@
 """Builds a schema's graph a node at a time, so that a text pays only for the values near it."""
 
+import threading
+from typing import Any
+
 from castwell.grammars import limits
 from castwell.grammars.constraint import TooComplexError
 from castwell.grammars.forms.schema.build import VariantBuilder
@@ -13,13 +16,14 @@ from castwell.grammars.search import Fuel
 _ROOT_FUEL = 60_000  # without a text for the root, the schema is refused
 _NODE_FUEL = 10_000  # other nodes may be built in the middle of a step
 _EFFORT_AHEAD = 20_000
+_BYTES_PER_EFFORT = 300
 
 
 class LazyGraph(Graph):
     """A node is built when it is first asked for, and never changes after.
 
-    In the worker only the step loop builds, as compiling has built all that a first cursor reads.
-    Its timer can stop that at any statement, so new nodes are added all at once, last.
+    In the worker the step loop builds, and so does a tenant's thread that reads a begun answer.
+    The loop's timer can stop it at any statement, so new nodes are added all at once, last.
     """
 
     def __init__(self, document: Document, extra_keys: bool) -> None:
@@ -28,9 +32,25 @@ class LazyGraph(Graph):
         self._document = document
         self._has_marks = has_marks(document)
         self._fuel_spent = 0
+        self._effort_when_loaded = 0
+        self._lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._lock = threading.RLock()
+        self._effort_when_loaded = self.builder.effort
+
+    @property
+    def grown_bytes(self) -> int:
+        return (self.builder.effort - self._effort_when_loaded) * _BYTES_PER_EFFORT
 
     def __missing__(self, node: int) -> Node:
-        self._build(node)
+        with self._lock:
+            if node not in self:
+                self._build(node)
         return self[node]
 
     def _build(self, node: int) -> None:

@@ -16,7 +16,7 @@ from castwell.grammars.forms.schema.dialects import (
 )
 from castwell.grammars.forms.schema.openapi import respell
 from castwell.grammars.forms.schema.pointers import find_pointers
-from castwell.grammars.forms.schema.repairs import repair
+from castwell.grammars.forms.schema.repairs import repair, respell_patterns
 from castwell.grammars.forms.schema.validators import ROOT_URI
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class Linker:
     def _repair(self, outermost: Schema | bool) -> None:
         for schema in walk(outermost, self._repaired):
             repair(schema, self._root)
+            respell_patterns(schema)
             if isinstance(schema.get("description"), str):  # half the bytes of a large schema
                 del schema["description"]
             if self._needs_respelling:

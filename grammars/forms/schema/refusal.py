@@ -4,6 +4,7 @@ import json
 
 from castwell.grammars import limits
 from castwell.grammars.constraint import ConstraintError, TooComplexError, UnsatisfiableError
+from castwell.grammars.forms.schema.dialects import ANNOTATIONS
 from castwell.grammars.forms.schema.document import Document
 from castwell.grammars.forms.schema.graph import (
     ROOT_NODE,
@@ -14,11 +15,6 @@ from castwell.grammars.forms.schema.graph import (
 )
 from castwell.grammars.forms.schema.lazy import LazyGraph
 from castwell.grammars.forms.schema.pointers import pointer_to
-
-_ANNOTATIONS = frozenset(
-    {"title", "description", "default", "examples", "$comment"}
-    | {"$schema", "$id", "$defs", "definitions"}
-)
 
 
 def explain_refusal(document: Document, graph: LazyGraph) -> ConstraintError:
@@ -71,7 +67,7 @@ def _required_bytes(graph: Graph, variant: Variant | None) -> int:
 
 def _list_keywords(document: Document, subschemas: list[int]) -> str:
     keywords = [keyword for number in subschemas for keyword in document.schemas[number]]
-    quoted = [f"`{keyword}`" for keyword in dict.fromkeys(keywords) if keyword not in _ANNOTATIONS]
+    quoted = [f"`{keyword}`" for keyword in dict.fromkeys(keywords) if keyword not in ANNOTATIONS]
     return " and ".join(quoted) or "`false`"
 
 

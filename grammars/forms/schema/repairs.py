@@ -5,6 +5,7 @@ from urllib.parse import quote, unquote
 
 from castwell.grammars.forms.schema.dialects import REFERENCES, SUBSCHEMAS_BY_NAME, Schema
 from castwell.grammars.forms.schema.pointers import child_pointer
+from castwell.grammars.syntax.regex_spelling import respell_for_validator
 
 _NULL_IS_A_VALUE = ("const", "default")
 _URI_KEYWORDS = (*REFERENCES, "$id", "id")
@@ -44,3 +45,15 @@ def _is_bare_name(reference: str, root: Schema) -> bool:
         return False
     first_step = unquote(name).split("/")[0].replace("~1", "/").replace("~0", "~")
     return first_step not in definitions  # if it is, the reference is a proper one
+
+
+def respell_patterns(schema: Schema) -> None:
+    """jsonschema-rs refuses or misreads some spellings that ECMA-262 allows, such as `id{d}`."""
+    if isinstance(schema.get("pattern"), str):
+        schema["pattern"] = respell_for_validator(schema["pattern"], is_ecma=True)
+    by_pattern = schema.get("patternProperties")
+    if not isinstance(by_pattern, dict):
+        return
+    patterns = [respell_for_validator(pattern, is_ecma=True) for pattern in by_pattern]
+    if len(set(patterns)) == len(patterns):  # or two spellings of one would lose a subschema
+        schema["patternProperties"] = dict(zip(patterns, by_pattern.values(), strict=True))

@@ -4,6 +4,8 @@ import json
 import pickle
 import random
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -58,6 +60,7 @@ def test_a_text_builds_only_the_values_near_it(pickled):
     assert accepts(form, resource(149, "149-39"))
     assert not accepts(form, resource(149, "148-39"))
     assert built < len(form.graph) < built + 100
+    assert 0 < form.grown_bytes < 1 << 20
 
 
 @pytest.mark.parametrize(
@@ -73,9 +76,15 @@ def test_a_large_union_is_not_compared_pair_by_pair(union):
     assert graph.builder.effort < 15_000
 
 
-def test_masks_allow_the_values_that_were_not_built_ahead(compile_constraint, vocabulary):
-    compiled = compile_constraint(Constraint("json", json.dumps(resources())), "llguidance")
-    assert follows(compiled, vocabulary, vocabulary.encode(resource(149, "149-39").encode()))
+def test_masks_allow_the_values_that_were_not_built_ahead(
+    compile_constraint, vocabulary, monkeypatch
+):
+    monkeypatch.setattr(lazy, "_EFFORT_AHEAD", 0)
+    schema = {"properties": {"rows": {"items": record(id={"type": "integer"}, tags={})}}}
+    compiled = compile_constraint(Constraint("json", json.dumps(schema)), "llguidance")
+    assert (compiled.engine, len(compiled.form.graph)) == ("llguidance", 1)
+    text = b'{"rows": [{"id": -1, "tags": {"a": [true, "b"]}}]}'
+    assert follows(compiled, vocabulary, vocabulary.encode(text))
 
 
 def test_a_pattern_that_cannot_be_enforced_is_refused_before_a_text_reaches_it():
@@ -124,3 +133,23 @@ def test_building_may_be_stopped_at_any_line(monkeypatch):
         assert not accepts(form, valid.replace("3", "[2]"))
         text = wander(form, rng, 12)
         assert text is None or form.fault(text) is None
+
+
+def test_threads_may_build_one_graph_together(pickled):
+    form = pickle.loads(pickled)
+    texts = [resource(kind, f"{kind}-39") for kind in range(KINDS - 30, KINDS)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            assert all(threads.map(partial(accepts, form), texts))
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(set(form.graph.builder.terms)) == len(form.graph.builder.terms)
+
+
+def test_a_value_whose_keywords_multiply_is_given_up_soon(monkeypatch):
+    monkeypatch.setattr(limits, "SCHEMA_STEPS", 1000)
+    ranges = [{"minimum": 2 * index, "maximum": 2 * index + 1} for index in range(100)]
+    with pytest.raises(TooComplexError, match="multiply"):
+        JsonForm(json.dumps({"type": "number", "oneOf": ranges}), extra_keys=False)

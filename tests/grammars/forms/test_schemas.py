@@ -91,6 +91,8 @@ def form_of(schema, extra_keys=False):
             ['{"a":1,"b":"x"}', "{}"],
             ['{"a":null}'],
         ),
+        ({"pattern": r"^id{d}[\w-.]$"}, ['"id{d}-"', '"id{d}."'], ['"idd-"']),
+        ({"patternProperties": {"^{{a}}$": INTEGER}}, ['{"{{a}}":1}'], ['{"{{a}}":""}']),
         ({"const": None, "items": None}, ["null"], ["1"]),
     ],
 )

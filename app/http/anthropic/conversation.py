@@ -39,6 +39,13 @@ class AnthropicMessage(History):
     )
 
     @model_validator(mode="after")
+    def _has_content(self) -> Self:
+        """Unknown fields are ignored here, so a misspelt `content` would be an empty message."""
+        if "content" not in self.model_fields_set and self.output_config is None:
+            raise ValueError("a message needs `content`")
+        return self
+
+    @model_validator(mode="after")
     def _blocks_fit_role(self) -> Self:
         if not isinstance(self.content, str):
             for block in self.content:

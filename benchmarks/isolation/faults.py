@@ -130,8 +130,14 @@ def many_requests_with_a_slow_grammar(server):
     return at_once(server, "/generate/grammar", [{"prompt": "a" * 50, "grammar": AMBIGUOUS}] * 64)
 
 
+def slow_regex(number):
+    """No text matches it, and only a search of all its states shows that."""
+    pattern = f"[ab]*a[ab]{{{40 + number}}}"
+    return f"(?!{pattern}$){pattern}"
+
+
 def slow_regexes_whose_clients_leave(server):
-    bodies = [{"prompt": "x", "regex": f"(a{{1,300}}){{1,{300 - number}}}"} for number in range(9)]
+    bodies = [{"prompt": "x", "regex": slow_regex(number)} for number in range(9)]
     return [
         *at_once(server, "/generate/regex", bodies, seconds=1),
         post(server, "/grammars/check", {"regex": "trivial"}),
@@ -139,8 +145,13 @@ def slow_regexes_whose_clients_leave(server):
 
 
 def slow_regexes_whose_clients_stay(server):
-    bodies = [{"prompt": "x", "regex": f"[ab]*a[ab]{{{40 + number}}}"} for number in range(9)]
+    bodies = [{"prompt": "x", "regex": slow_regex(number)} for number in range(9, 18)]
     return at_once(server, "/generate/regex", bodies)
+
+
+def a_regex_with_a_new_state_at_every_token(server):
+    body = {"prompt": "x", "regex": "[ab]*a[ab]{40}[ab]{0,9}c", "n": 32, "temperature": 2}
+    return [post(server, "/v1/completions", body)]
 
 
 def schemas_with_large_validators(server):
@@ -163,6 +174,12 @@ def many_large_bodies(server):
     parts = [{"type": "text", "text": ""}] * limits.MESSAGE_ITEMS
     body = json.dumps({"messages": [{"role": "user", "content": parts}] * 80}).encode()
     return at_once(server, "/v1/chat/completions", [body] * 60)
+
+
+def many_tool_results(server):
+    results = [{"type": "tool_result", "tool_use_id": "1", "content": "a"}] * 5
+    messages = [{"role": "user", "content": results}] * limits.MESSAGES
+    return [post(server, "/v1/messages", {"messages": messages})]
 
 
 def many_waiting_requests_with_large_fields(server):
@@ -221,11 +238,13 @@ FAULTS = {
     many_tools_for_every_copy: {200, 422, LEFT},
     long_choices_to_score: {200, LEFT},
     many_requests_with_a_slow_grammar: {422, LEFT},
-    slow_regexes_whose_clients_leave: {200, LEFT},
+    slow_regexes_whose_clients_leave: {200, 422, LEFT},
     slow_regexes_whose_clients_stay: {422, LEFT},
+    a_regex_with_a_new_state_at_every_token: {200, 422, LEFT},
     schemas_with_large_validators: {200, 422},
     as_many_texts_as_allowed: {200},
-    many_large_bodies: {422, 429, LEFT},
+    many_tool_results: {400, LEFT},
+    many_large_bodies: {400, 429, LEFT},
     many_waiting_requests_with_large_fields: {200, 422, 429, LEFT},
     many_waiting_requests_with_large_constraints: {200, 422, 429, LEFT},
     bodies_that_stop_one_byte_short: {408},

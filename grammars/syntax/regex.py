@@ -8,6 +8,7 @@ read as the characters that all of them accept. Where a match counts against the
 import re
 import warnings
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from re import _parser
 from typing import Any
 
@@ -44,6 +45,7 @@ _UNSUPPORTED = {
 }
 
 
+@lru_cache(maxsize=256)  # a schema's pattern is in many automata, each with some other patterns
 def parse_regex(
     pattern: str, *, is_ecma: bool = False, in_every_dialect: bool = True, has_posix: bool = False
 ) -> Expr:

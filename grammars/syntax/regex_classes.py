@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from functools import cache, lru_cache
 
+import numpy as np
 import regex
 
 from castwell.grammars.automata import chars
@@ -77,7 +78,8 @@ def _as_ranges(runs: Iterable[re.Match[str] | regex.Match[str]]) -> chars.Ranges
 
 @cache
 def _all_characters() -> str:
-    return "".join(map(chr, range(chars.MAX_CODE_POINT + 1)))
+    code_points = np.arange(chars.MAX_CODE_POINT + 1, dtype="<u4")
+    return code_points.tobytes().decode("utf-32-le", "surrogatepass")
 
 
 @cache

@@ -270,7 +270,11 @@ class Form(ABC):
     """A constraint, parsed. It is plain data, built in one process and used in another."""
 
     has_masks = True  # whether an engine can follow what the model writes
-    grown_bytes = 0  # an estimate of what it has built since it was compiled
+
+    @property
+    def grown_bytes(self) -> int:
+        """An estimate of what it has built since it was compiled."""
+        return 0
 
     @abstractmethod
     def start(self) -> Cursor: ...

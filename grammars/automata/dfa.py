@@ -10,16 +10,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from operator import attrgetter
+from typing import Any
 
 from castwell.grammars import limits
 from castwell.grammars.automata import chars
 from castwell.grammars.automata.budget import Budget
 from castwell.grammars.automata.expr import Expr
 from castwell.grammars.automata.nfa import Nfa
-from castwell.grammars.automata.outlook import INFINITE, Outlook
+from castwell.grammars.automata.outlook import INFINITE, Frontier, Outlook
 from castwell.grammars.automata.subsets import Behind, Subsets, Threads, start_at
 
 BUDGET = Budget(limits.DFA_BYTES)
+
+_MANY_STATES = 1_000
 
 # For estimating memory.
 _BYTES_PER_STATE = 700
@@ -40,6 +43,7 @@ class State:
     # Bounds on how many more characters an accepted text has.
     fewest: int
     most: int
+    frontier: Frontier = ()  # if `fewest` is sure to be enough
 
     # What endings.py has found. The keys are counts of characters that the text must still have.
     distances: dict[int, int] = field(default_factory=dict)
@@ -68,7 +72,7 @@ class Dfa:
 
     def __init__(self, expr: Expr) -> None:
         self._subsets = Subsets(Nfa(), expr)
-        self._outlook = Outlook(self._subsets)
+        self.outlook = Outlook(self._subsets)
         alphabet = self._subsets.alphabet
         self.classes = alphabet.classes
         self.plainest_characters = [chr(chars.plainest(each).code_point) for each in self.classes]
@@ -78,10 +82,17 @@ class Dfa:
         self._own_bytes_made = 0
         self._states: dict[tuple[Threads, Behind], State] = {}
         self._moves: dict[tuple[State, int], State] = {}
-        # The latest ending, with the state at each count of characters left.
-        self.last_ending: tuple[list[State], str] = ([], "")
+        # The latest ending, with the state or frontier at each count of characters left.
+        self.last_ending: tuple[list[State | Frontier], str] = ([], "")
         [entry] = self._subsets.entries
         self.start = self._state(start_at(entry), self._subsets.behind_at_start)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Many states are slow to load, and not worth it if no search was needed to find them."""
+        needed_no_search = self.start.frontier and len(self.start.distances) == 1
+        if needed_no_search and len(self._states) > _MANY_STATES:
+            return {**self.__dict__, "_states": {}, "_moves": {}}
+        return self.__dict__
 
     @property
     def bytes_made(self) -> int:
@@ -118,7 +129,7 @@ class Dfa:
     def used_characters(self) -> chars.Ranges:
         """Return the characters that occur in some accepted text, and perhaps others."""
         used: list[chars.Range] = []
-        for class_id in self._outlook.later_classes(self.start.threads):
+        for class_id in self.outlook.later_classes(self.start.threads):
             used += self.classes[class_id]
         return chars.union(used)
 
@@ -142,13 +153,13 @@ class Dfa:
         state = self._states.get((threads, behind))
         if state is None:
             is_accepting = self._subsets.accepts(threads)
-            next_classes = tuple(sorted(self._outlook.next_classes(threads)))
-            fewest, most = self._outlook.lengths(threads)
+            next_classes = tuple(sorted(self.outlook.next_classes(threads)))
+            fewest, most = self.outlook.lengths(threads)
             state = State(threads, behind, is_accepting, next_classes, fewest, most)
-            if is_accepting:
-                state.distances[0] = 0
-            elif fewest == INFINITE:
-                state.distances[0] = INFINITE
+            if 0 < fewest < INFINITE:
+                state.frontier = self.outlook.sure_frontier(threads, fewest)
+            if is_accepting or state.frontier or fewest == INFINITE:
+                state.distances[0] = fewest
             self._states[threads, behind] = state
             self._own_bytes_made += _BYTES_PER_STATE + _BYTES_PER_CLASS * len(next_classes)
         return state

@@ -12,10 +12,12 @@ from itertools import count
 from castwell.grammars import limits
 from castwell.grammars.automata.dfa import BUDGET, Dfa, State
 from castwell.grammars.automata.numbering import check_state_count
-from castwell.grammars.automata.outlook import INFINITE
+from castwell.grammars.automata.outlook import INFINITE, Frontier
 from castwell.grammars.constraint import TooComplexError
 
 _BYTES_PER_DISTANCE = 100
+_BYTES_PER_PLACE = 100
+_LONG_ENDING = 64  # characters; along a shorter one, states are worth making, as texts share them
 
 _Node = tuple[State, int]  # a state, and the characters owed
 
@@ -126,19 +128,29 @@ def plainest_ending(dfa: Dfa, state: State, owed: int, length: int) -> str:
     Successive tokens ask for nearly the same text. So the last one is kept, and is joined as soon
     as its path is met.
     """
-    last_states, last_text = dfa.last_ending
-    new_states = []
+    last_path, last_text = dfa.last_ending
+    path = []
     characters = []
-    while length and (length > len(last_states) or last_states[length - 1] is not state):
-        class_id = _plainest_class(dfa, state, owed, length)
-        new_states.append(state)
+    place: State | Frontier = state
+    while length:
+        # The NFA's own states are far cheaper to follow than new states of the DFA.
+        if length > _LONG_ENDING and isinstance(place, State) and length == place.fewest:
+            place = place.frontier or place
+        if length <= len(last_path) and last_path[length - 1] == place:
+            break
+        path.append(place)
+        if isinstance(place, State):
+            class_id = _plainest_class(dfa, place, owed, length)
+            place = dfa.move_by_class(place, class_id)
+        else:
+            class_id, place = dfa.outlook.plainest_step(place)
         characters.append(dfa.plainest_characters[class_id])
-        state = dfa.move_by_class(state, class_id)
         owed = max(owed - 1, 0)
         length -= 1
     text = "".join(characters) + last_text[len(last_text) - length :]
-    if new_states:
-        dfa.last_ending = (last_states[:length] + new_states[::-1], text)
+    if path:
+        dfa.last_ending = (last_path[:length] + path[::-1], text)
+        BUDGET.charge(dfa, _BYTES_PER_PLACE * max(len(text) - len(last_text), 0))
     return text
 
 

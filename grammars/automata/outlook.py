@@ -1,6 +1,7 @@
 """What the NFA alone tells of the texts that threads may go on with.
 
 It is quick to find, and errs only by allowing too much. Searches use it to skip what cannot match.
+Where no look-around lies on the shortest ways to finish, it is exact, and no search is needed.
 """
 
 from collections import defaultdict
@@ -10,6 +11,8 @@ from castwell.grammars.automata.subsets import NO_LOOKS, OpenLooks, Subsets, Thr
 INFINITE = 1 << 40
 
 Lengths = tuple[int, int]  # the fewest and the most characters until the text ends
+# The states of the NFA at which all the shortest ways to finish take their next character.
+Frontier = tuple[int, ...]
 
 _ANY_LENGTH: Lengths = (0, INFINITE)
 _NO_LENGTH: Lengths = (INFINITE, -1)
@@ -25,6 +28,8 @@ class Outlook:
             subsets.matched: _ANY_LENGTH,
             subsets.matched_behind: _ANY_LENGTH,
         }
+        # The states whose shortest ways to finish pass a look-around that may fail.
+        self._doubtful: set[int] = set()
         self._measure_states()
 
     def lengths(self, threads: Threads) -> Lengths:
@@ -39,6 +44,38 @@ class Outlook:
                     own = _both(own, _AT_THE_END)
             lengths = _either(lengths, own)
         return lengths
+
+    def sure_frontier(self, threads: Threads, fewest: int) -> Frontier:
+        """Return the frontier, or none unless all the ways of `fewest` characters are sure."""
+        states = []
+        for state, looks in threads:
+            own_fewest, _ = self._lengths[state]
+            if own_fewest <= fewest:
+                if looks or state in self._doubtful:
+                    return ()
+                states.append(state)
+        return tuple(sorted(states))
+
+    def plainest_step(self, frontier: Frontier) -> tuple[int, Frontier]:
+        """Return the first class that a sure frontier takes, and the frontier after it."""
+        targets = self._subsets.targets
+        class_id = min([min(self._classes_by_state[state]) for state in frontier])
+        pending = [
+            targets[each][0] for each in frontier if class_id in self._classes_by_state[each]
+        ]
+        fewest, _ = self._lengths[pending[0]]
+        seen = set()
+        following = []
+        while pending:
+            state = pending.pop()
+            if state in seen or self._lengths[state][0] != fewest:
+                continue
+            seen.add(state)
+            if self._subsets.takes_character[state]:
+                following.append(state)
+            else:
+                pending += targets[state]
+        return class_id, tuple(sorted(following))
 
     def next_classes(self, threads: Threads) -> set[int]:
         """Return the classes that may come next."""
@@ -99,6 +136,24 @@ class Outlook:
             self._lengths[state] = self._measure(state)
             if self._lengths[state] == _NO_LENGTH and subsets.takes_character[state]:
                 subsets.block(state)
+            if self._is_doubtful(state):
+                self._doubtful.add(state)
+
+    def _is_doubtful(self, state: int) -> bool:
+        subsets = self._subsets
+        fewest, _ = self._lengths[state]
+        targets = subsets.targets[state]
+        if state in subsets.looks:
+            # Where the text ends, the lengths do tell whether a look-ahead such as `$` holds.
+            look = subsets.looks[state]
+            is_measured = look.is_positive or look.entry == subsets.text_end_entry
+            if fewest or not is_measured or look.behind_slot is not None:
+                return True
+            return look.entry in self._doubtful or targets[0] in self._doubtful
+        for target in targets:
+            if target in self._doubtful and self._lengths[target][0] <= fewest:
+                return True
+        return False
 
     def _measure(self, state: int) -> Lengths:
         """Threads wait only where a character comes next, so `^` never holds on their way."""

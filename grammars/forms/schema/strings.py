@@ -73,7 +73,7 @@ def _dfa(patterns: Patterns, format_names: frozenset[str], excluded: frozenset[s
     conditions: list[Expr] = []
     for pattern, is_wanted in sorted(patterns):
         expr = parse_regex(pattern, is_ecma=True, in_every_dialect=is_wanted)
-        if is_wanted and isinstance(expr, Seq) and expr.parts[-1:] == (END,):
+        if is_wanted and _is_anchored_at_end(expr):
             whole.append(seq(ANY_TEXT, expr))  # which is quicker to follow than a look-ahead
         else:
             conditions.append(Look(seq(ANY_TEXT, expr), is_wanted))
@@ -85,6 +85,14 @@ def _dfa(patterns: Patterns, format_names: frozenset[str], excluded: frozenset[s
     body, *others = whole or [ANY_TEXT]
     conditions += [Look(seq(other, END)) for other in others]
     return build_dfa(seq(*conditions, body))
+
+
+def _is_anchored_at_end(expr: Expr) -> bool:
+    if isinstance(expr, Seq) and expr.parts:
+        return _is_anchored_at_end(expr.parts[-1])
+    if isinstance(expr, Alt):
+        return all(map(_is_anchored_at_end, expr.parts))
+    return expr == END
 
 
 class StringReader(PatternReader):

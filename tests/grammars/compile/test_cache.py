@@ -4,6 +4,7 @@ import json
 import struct
 import time
 from contextlib import closing, suppress
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -74,7 +75,7 @@ def test_an_engine_that_crashes_gives_way_to_the_next(vocabulary, tmp_path, monk
 
 def test_what_a_form_builds_later_counts_too(cache):
     growing = cache.get(Constraint("regex", "growing")).result()
-    growing.compiled.form.grown_bytes = 1 << 20
+    growing.compiled.form = SimpleNamespace(grown_bytes=1 << 20)
     cache.get(Constraint("regex", "another")).result()
     assert cache.get(Constraint("regex", "growing")).result() is not growing
 
@@ -92,7 +93,7 @@ def sandboxes():
 
 @pytest.mark.parametrize(
     ("victims", "length"),
-    [(fork_servers, 10_000), (sandboxes, 10_001)],
+    [(fork_servers, 20_000), (sandboxes, 20_001)],
     ids=["fork server", "sandbox"],
 )
 def test_a_job_whose_process_is_killed_from_outside_runs_again(cache, victims, length):
@@ -127,8 +128,8 @@ def test_a_second_kill_is_not_blamed_on_the_constraint(cache):
 
 
 def test_a_compilation_goes_on_until_its_last_caller_leaves(cache):
-    leaving = cache.get(Constraint("regex", "[a-z]{15000}"))
-    staying = cache.get(Constraint("regex", "[a-z]{15000}"))
+    leaving = cache.get(Constraint("regex", "[a-z]{30000}"))
+    staying = cache.get(Constraint("regex", "[a-z]{30000}"))
     assert leaving.cancel()
     assert staying.result().compiled.min_tokens > 1000
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 import pytest
 import regex
 
-from castwell.grammars.automata import chars
+from castwell.grammars.automata import chars, endings
 from castwell.grammars.automata.dfa import BUDGET, Dfa, build_dfa
 from castwell.grammars.constraint import TooComplexError, UnsatisfiableError
 from castwell.grammars.forms.pattern_reader import PatternReader
@@ -46,6 +46,8 @@ def random_regex(rng, depth=3):
 def test_each_prefix_has_the_first_of_the_shortest_endings_that_python_matches(seed, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(BUDGET, "max_bytes", 40_000)
+    if seed % 3:
+        monkeypatch.setattr(endings, "_LONG_ENDING", seed % 3 - 1)
     rng = random.Random(seed)
     texts = all_texts("abc", max_length=6)  # shortest first, and then plainest
     for _ in range(60):
@@ -61,10 +63,10 @@ def test_each_prefix_has_the_first_of_the_shortest_endings_that_python_matches(s
         assert all(chars.contains(used, ord(each)) for each in set("".join(matching))), pattern
 
         for prefix in rng.sample(texts[:121], 40):
-            endings = (text[len(prefix) :] for text in allowed if text.startswith(prefix))
+            rests = (text[len(prefix) :] for text in allowed if text.startswith(prefix))
             cursor = ReaderCursor(reader).advance(prefix.encode())
             ending = cursor and cursor.ending()
-            expected = next(map(str.encode, endings), None)
+            expected = next(map(str.encode, rests), None)
             assert ending == expected, (pattern, min_length, max_length, prefix)
 
 
@@ -94,6 +96,25 @@ def test_a_pattern_with_many_states_compiles_after_few(pattern, allowed, refused
     rng = random.Random(pattern)
     for steps in (0, 3, 30):
         assert regex.search(pattern, json.loads(wander(form, rng, steps)))
+
+
+def test_a_long_branch_without_look_arounds_is_finished_without_making_its_states():
+    pattern = "^0$|^[a-z]{3000}[.-]$"
+    in_regex = PatternReader(build_dfa(parse_regex(pattern)))
+    in_schema = StringReader(Strings(patterns=frozenset([(pattern, True)])))
+    for reader, quote in ((in_regex, b""), (in_schema, b'"')):
+        cursor = ReaderCursor(reader).advance(quote + b"xy")
+        assert cursor.ending() == b"a" * 2998 + b"-" + quote
+        assert len(reader.dfa._states) < 10
+
+
+def test_the_states_of_a_long_plain_text_are_made_again_rather_than_pickled():
+    form = RegexForm("[0-9]{2000}")
+    assert accepts(form, "1" * 2000)
+    form = pickle.loads(pickle.dumps(form))
+    assert not form._reader.dfa._states
+    assert form.start().advance(b"12").ending() == b"0" * 1998
+    assert accepts(form, "2" * 2000)
 
 
 def test_a_host_name_takes_no_character_that_leaves_it_no_room_to_end():
@@ -157,7 +178,7 @@ def test_work_that_is_stopped_at_any_line_leaves_nothing_wrong_behind():
     def trace(frame, event, argument):
         nonlocal lines_left
         lines_left -= 1
-        if not lines_left and "automata" in frame.f_code.co_filename:
+        if not lines_left and event == "line" and "automata" in frame.f_code.co_filename:
             raise Interrupted
         return trace
 

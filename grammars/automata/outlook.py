@@ -4,6 +4,7 @@ It is quick to find, and errs only by allowing too much. Searches use it to skip
 Where no look-around lies on the shortest ways to finish, it is exact, and no search is needed.
 """
 
+from array import array
 from collections import defaultdict
 
 from castwell.grammars.automata.subsets import NO_LOOKS, OpenLooks, Subsets, Threads
@@ -23,11 +24,10 @@ class Outlook:
     def __init__(self, subsets: Subsets) -> None:
         self._subsets = subsets
         self._classes_by_state = subsets.alphabet.classes_by_state
-        self._lengths = {
-            subsets.final: _AT_THE_END,
-            subsets.matched: _ANY_LENGTH,
-            subsets.matched_behind: _ANY_LENGTH,
-        }
+        # Each state's lengths. Arrays take a tenth of the memory that pairs would.
+        self._fewest = array("q", [0]) * len(subsets.targets)
+        self._most = array("q", [INFINITE]) * len(subsets.targets)
+        self._most[subsets.final] = 0
         # The states whose shortest ways to finish pass a look-around that may fail.
         self._doubtful: set[int] = set()
         self._measure_states()
@@ -36,7 +36,7 @@ class Outlook:
         """Return bounds on how many more characters a text has, if one of the threads matches."""
         lengths = _NO_LENGTH
         for state, looks in threads:
-            own = self._lengths[state]
+            own = self._state_lengths(state)
             for is_positive, inner in looks:
                 if is_positive:
                     own = _both(own, self.lengths(inner))
@@ -49,8 +49,7 @@ class Outlook:
         """Return the frontier, or none unless all the ways of `fewest` characters are sure."""
         states = []
         for state, looks in threads:
-            own_fewest, _ = self._lengths[state]
-            if own_fewest <= fewest:
+            if self._fewest[state] <= fewest:
                 if looks or state in self._doubtful:
                     return ()
                 states.append(state)
@@ -63,12 +62,12 @@ class Outlook:
         pending = [
             targets[each][0] for each in frontier if class_id in self._classes_by_state[each]
         ]
-        fewest, _ = self._lengths[pending[0]]
+        fewest = self._fewest[pending[0]]
         seen = set()
         following = []
         while pending:
             state = pending.pop()
-            if state in seen or self._lengths[state][0] != fewest:
+            if state in seen or self._fewest[state] != fewest:
                 continue
             seen.add(state)
             if self._subsets.takes_character[state]:
@@ -109,39 +108,44 @@ class Outlook:
         seen = set(pending)
         while pending:
             state = pending.pop()
-            _, most = self._lengths[state]
-            if most > 0:
+            if self._most[state] > 0:
                 classes |= self._classes_by_state[state]
                 unseen = set(self._subsets.targets[state]) - seen
                 seen |= unseen
                 pending += unseen
         return classes
 
+    def _state_lengths(self, state: int) -> Lengths:
+        return self._fewest[state], self._most[state]
+
     def _measure_states(self) -> None:
         """An NFA is built backwards. So only a look-around's body, or a loop's, comes later."""
         subsets = self._subsets
+        measured = {subsets.final, subsets.matched, subsets.matched_behind}
         pending = list(reversed(range(len(subsets.targets))))
         while pending:
             state = pending[-1]
-            if state in self._lengths:
+            if state in measured:
                 pending.pop()
                 continue
             needed = [target for target in subsets.targets[state] if target < state]
             if state in subsets.looks:
                 needed.append(subsets.looks[state].entry)
-            missing = [other for other in needed if other not in self._lengths]
+            missing = [other for other in needed if other not in measured]
             if missing:
                 pending += missing
                 continue
-            self._lengths[state] = self._measure(state)
-            if self._lengths[state] == _NO_LENGTH and subsets.takes_character[state]:
+            lengths = self._measure(state)
+            self._fewest[state], self._most[state] = lengths
+            measured.add(state)
+            if lengths == _NO_LENGTH and subsets.takes_character[state]:
                 subsets.block(state)
             if self._is_doubtful(state):
                 self._doubtful.add(state)
 
     def _is_doubtful(self, state: int) -> bool:
         subsets = self._subsets
-        fewest, _ = self._lengths[state]
+        fewest = self._fewest[state]
         targets = subsets.targets[state]
         if state in subsets.looks:
             # Where the text ends, the lengths do tell whether a look-ahead such as `$` holds.
@@ -151,7 +155,7 @@ class Outlook:
                 return True
             return look.entry in self._doubtful or targets[0] in self._doubtful
         for target in targets:
-            if target in self._doubtful and self._lengths[target][0] <= fewest:
+            if target in self._doubtful and self._fewest[target] <= fewest:
                 return True
         return False
 
@@ -161,7 +165,7 @@ class Outlook:
         lengths = _NO_LENGTH
         for target in subsets.targets[state]:
             if target < state:
-                lengths = _either(lengths, self._lengths[target])
+                lengths = _either(lengths, self._state_lengths(target))
         if lengths == _NO_LENGTH:
             return lengths
         fewest, most = lengths
@@ -181,7 +185,7 @@ class Outlook:
         if look.is_text_start:
             return _NO_LENGTH
         if look.is_positive and look.behind_slot is None:
-            return self._lengths[look.entry]
+            return self._state_lengths(look.entry)
         if not look.is_positive and look.entry == self._subsets.text_end_entry:
             return _AT_THE_END
         return _ANY_LENGTH

@@ -119,6 +119,10 @@ class Cursor(ABC):
         """Whether `data` has the right syntax, but closes a value that is not allowed."""
         return False
 
+    def detours(self) -> list[bytes] | None:
+        """Return all that a search for another ending should try here, or None for every byte."""
+        return None
+
     @property
     def allows_many_tokens(self) -> bool:
         """Whether much of the vocabulary is likely to be allowed next."""

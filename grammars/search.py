@@ -88,7 +88,7 @@ class _Search:
         fuel = self._fuel
         prefix = text[:offset]
         original_byte = text[offset : offset + 1]
-        options = getattr(fork, "detours", lambda: None)() or _DETOUR_BYTES
+        options = fork.detours() or _DETOUR_BYTES
         detours_left = _MAX_FREE_TEXT_DETOURS if fork.allows_many_tokens else len(options)
         passing = []
         for detour in options:

@@ -35,6 +35,10 @@ class GrammarForm(Form):
         self._sketch = grammar.sketch
         self._schemas = list(schemas)
 
+    @property
+    def grown_bytes(self) -> int:
+        return sum(schema.form.grown_bytes for schema in self._schemas)
+
     def start(self) -> Cursor:
         return _start(self._parser)
 

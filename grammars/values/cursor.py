@@ -70,6 +70,9 @@ class SettledCursor(_ValueCursor, WrappingCursor):
         threads = tuple((source, source.reader.start) for source in self._sources)
         return _OpenCursor(self, b"", threads, None, None).read_some(data, offset)
 
+    def detours(self) -> list[bytes] | None:
+        return self._inner.detours()
+
     def after_plain(self, data: bytes) -> SettledCursor | None:
         inner = self._inner.advance(data)
         if inner is None:

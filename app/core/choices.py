@@ -11,6 +11,7 @@ from castwell.app.core.events import Events
 from castwell.app.core.requests import Request
 from castwell.app.core.scoring import Context, Priors, Scorer, Scores, softmax
 from castwell.app.core.writer import AnswerWriter
+from castwell.grammars.engines import EngineName
 from castwell.models.chat.prompt import ChatPrompt
 from castwell.models.protocol import Delta, Sampling
 
@@ -46,9 +47,10 @@ class ChoiceScorer:
 
     async def answer(self, writer: AnswerWriter) -> Events:
         request = writer.request
-        engine = None
+        engine: EngineName | None = None
         if request.constraint:
-            engine = (await writer.check_constraint(request.constraint)).engine
+            await writer.check_constraint(request.constraint)
+            engine = "cursor"  # scoring needs no masks
         async for thought in writer.reason():
             yield thought
 

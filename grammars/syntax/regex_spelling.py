@@ -5,6 +5,7 @@ Those are `re`'s parser, and for the final validation the `regex` package and js
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple, cast
 
 import regex
@@ -80,6 +81,7 @@ class _Piece(NamedTuple):
     is_in_set: bool
 
 
+@lru_cache(maxsize=256)  # a large schema repeats its patterns
 def respell_for_validator(pattern: str, is_ecma: bool) -> str:
     """For jsonschema-rs if `is_ecma`. Otherwise for the `regex` package, which has POSIX's sets."""
     pieces = _unambiguous_pieces(pattern, is_ecma, has_posix=not is_ecma)

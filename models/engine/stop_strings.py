@@ -11,7 +11,9 @@ class Stop(NamedTuple):
 
 
 class StopStrings:
-    def __init__(self, strings: tuple[str, ...], guide: Guide, markup: tuple[str, ...]) -> None:
+    def __init__(
+        self, strings: tuple[str, ...], guide: Guide, markup: tuple[str, ...] = ()
+    ) -> None:
         """`markup` is those of the strings that end a text however short it is."""
         self._markup = [string.encode() for string in markup]
         self._encoded = [string.encode() for string in strings]

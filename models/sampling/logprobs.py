@@ -35,15 +35,18 @@ class Scorer:
     def _allowed_logits(self) -> Logits:
         allowed = self._logits
         mask = self._guide.masks.compute_mask()
+        if mask is None and self._is_refused(int(allowed.argmax())):
+            mask = self._guide.masks.compute_first_byte_mask()  # or the rivals may all be refused
         if mask is not None:
             allowed = np.where(mask, allowed, -np.inf)
         rivals = np.flatnonzero(allowed >= allowed.max() + _NEGLIGIBLE)
         rivals = rivals[np.argsort(-allowed[rivals])[:_MAX_RIVALS]]
         # A mask allows more than the constraint does.
-        cursor = self._guide.output.cursor
-        pieces = self._vocabulary.tokens
-        refused = [token for token in rivals if pieces[token] and not cursor.advance(pieces[token])]
-        return np.delete(allowed, refused)
+        return np.delete(allowed, list(filter(self._is_refused, rivals)))
+
+    def _is_refused(self, token: int) -> bool:
+        piece = self._vocabulary.tokens[token]
+        return bool(piece) and not self._guide.output.cursor.advance(piece)
 
     def after_token(self) -> None:
         taken = self._guide.output.tokens[-1:]

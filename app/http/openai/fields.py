@@ -96,6 +96,8 @@ class OpenAiFields(ConstraintFields, ScoringFields, GenerationFields):
         self._check_reports(field)
         if self.max_reasoning_tokens is None:
             self.max_reasoning_tokens = self.reasoning.max_tokens
+        if self.seed == -1:  # vLLM's and llama.cpp's way to set none
+            self.seed = None
         request = self.with_scoring(self.common_request(prompts, field, settings))
         request = with_effort(request, self.reasoning_effort or self.reasoning.asked_effort())
         description = self.format_description()

@@ -20,7 +20,7 @@ from castwell.grammars.forms.schema.graph import (
 )
 from castwell.grammars.forms.schema.numbers import NumberReader, Numbers
 from castwell.grammars.forms.schema.rewrite import Rewriter
-from castwell.grammars.forms.schema.strings import StringReader, Strings, spell_json
+from castwell.grammars.forms.schema.strings import StringReader, Strings, spell_json, surely_matches
 from castwell.grammars.forms.schema.terms import ANY, NEVER, Terms, conjoin, is_never, negate
 from castwell.grammars.forms.schema.value_sets import (
     Arrays,
@@ -32,6 +32,7 @@ from castwell.grammars.forms.schema.value_sets import (
 )
 
 _TOO_LARGE = "the schema describes too many different values"
+_MAX_COMBINED_WORDS = 4
 _EFFORT_PER_NODE = 10  # where a key or a step of the algebra is 1
 
 
@@ -205,14 +206,21 @@ class VariantBuilder:
     def _split_by_patterns(self, objects: Objects, keys: Strings) -> list[Strings]:
         """Split `keys` into groups, such that the keys of one group match the same patterns."""
         patterns = [pattern for rule in objects.rules for pattern, _ in rule.by_pattern]
+        searching = {(pattern, True) for pattern in patterns if _searches_for_word(pattern)}
         groups = [keys]
         for pattern in dict.fromkeys(patterns):
             halves = []
             for group in groups:
                 for is_wanted in (True, False):
                     halves.append(replace(group, patterns=group.patterns | {(pattern, is_wanted)}))
+            if len(searching) > _MAX_COMBINED_WORDS:  # every combination of them has keys
+                halves = [half for half in halves if len(half.patterns & searching) <= 1]
             groups = [half for half in halves if not self._string_reader(half).is_empty]
         return groups
+
+
+def _searches_for_word(pattern: str) -> bool:
+    return not pattern.startswith("^") and not surely_matches(pattern, "")
 
 
 def _value_terms(objects: Objects, group: Strings) -> tuple[Terms, bool]:

@@ -143,6 +143,13 @@ def test_a_reference_may_spell_a_name_as_it_is(dialect, name):
         assert form.fault('{"a":1}')
 
 
+def test_many_patterns_that_search_for_words_do_not_multiply():
+    words = ["create", "delete", "grant", "revoke", "rename", "import", "export", "enable", "clone"]
+    form = form_of({"patternProperties": dict.fromkeys(words, INTEGER)})
+    assert accepts(form, '{"cloneAll":1,"to_delete":2,"other":""}')
+    assert not accepts(form, '{"create_clone":""}')
+
+
 def test_dependencies_may_mix_lists_and_subschemas():
     dependencies = {"a": {"required": ["b"]}, "b": ["c"]}
     form = form_of({**DRAFT7, "$id": "https://example.com/a", "dependencies": dependencies})

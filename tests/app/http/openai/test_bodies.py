@@ -150,6 +150,12 @@ def test_an_effort_is_a_budget_and_tells_the_template(body, fields, tokens, vari
     assert variables.items() <= request.prompts[0].template_options.items()
 
 
+def test_a_seed_of_minus_one_is_none():
+    body = {"messages": [{"role": "user", "content": "Hello"}]}
+    requests = [ChatRequest(**body, seed=seed).to_request(Settings()) for seed in (-1, -2)]
+    assert [request.sampling.seed for request in requests] == [None, -2]
+
+
 ANY_OBJECT = {"type": "object", "description": "Give only what is asked."}
 OLD_TAG = {
     "type": "structural_tag",

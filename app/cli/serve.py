@@ -144,7 +144,11 @@ _FOR_SERVERS = (
     default=_WORKER.grammar_cache_mb,
     type=ABOVE_ZERO,
 )
-@setting("--engine", "Use only this grammar engine.", type=click.Choice(get_args(EngineName)))
+@setting(
+    "--engine",
+    "Use only this grammar engine; `cursor` uses none.",
+    type=click.Choice(get_args(EngineName)),
+)
 @setting(
     "--drafts/--no-drafts",
     "Speculative decoding: verify several guessed tokens in each pass.",

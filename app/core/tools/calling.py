@@ -52,7 +52,8 @@ class ToolCaller:
             if tool.grammar:
                 self.constraints[tool.name] = tool.grammar
                 continue
-            source = msgspec.json.encode({"type": "object"} | tool.parameters).decode()
+            schema = tool.parameters | {"type": tool.parameters.get("type") or "object"}
+            source = msgspec.json.encode(schema).decode()
             self.constraints[tool.name] = Constraint(
                 "json",
                 source,

@@ -42,7 +42,7 @@ class Scorer:
         rivals = np.flatnonzero(allowed >= allowed.max() + _NEGLIGIBLE)
         rivals = rivals[np.argsort(-allowed[rivals])[:_MAX_RIVALS]]
         # A mask allows more than the constraint does.
-        return np.delete(allowed, list(filter(self._is_refused, rivals)))
+        return np.delete(allowed, list(filter(self._is_refused, rivals.tolist())))
 
     def _is_refused(self, token: int) -> bool:
         piece = self._vocabulary.tokens[token]

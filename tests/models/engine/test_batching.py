@@ -1,6 +1,7 @@
 """Requests side by side: none changes, delays for long or outlives another."""
 
 import json
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
@@ -84,8 +85,8 @@ def test_a_thousand_requests_leave_nothing_behind(server):
     "hostile",
     [
         {"regex": "(" * 50_000 + "a" + ")" * 50_000},
-        {"regex": "(a{1,300}){1,300}"},
-        {"regex": "[ab]*a[ab]{40}"},
+        {"regex": "(a{1,600}){1,600}"},
+        {"regex": "(?=[ab]*a[ab]{40}$)[ab]*b[ab]{40}"},
         {"grammar": "root ::= " + "(" * 50_000 + '"a"' + ")" * 50_000},
         {"grammar": 'root ::= x{900}\nx ::= x x x | x x | "a"'},
         {"grammar": 'start: "a" ~ 0..9 ' + '("b" | "c")? ' * 40},
@@ -98,3 +99,9 @@ def test_a_hostile_constraint_costs_only_its_own_request(server, hostile):
     while not pending.done():
         assert server.ok(**ADA)["value"]["year"] == 1815
     assert error_of(pending.result())["code"] == "constraint_too_complex"
+
+
+@pytest.mark.parametrize("regex", ["(a{1,300}){1,300}", "[ab]*a[ab]{40}"])
+def test_a_regex_with_too_many_states_to_list_is_still_answered(server, regex):
+    reply = server.ok(prompt="a" * 50, regex=regex, max_tokens=24, on_length="close")
+    assert re.fullmatch(regex, reply["text"])

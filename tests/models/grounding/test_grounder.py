@@ -10,7 +10,7 @@ from castwell.grammars.constraint import Constraint
 from castwell.grammars.decoding.bans import NO_BANS
 from castwell.grammars.decoding.guide import Guide
 from castwell.grammars.grounding.cursor import QuotingCursor
-from castwell.models.chat.prompt import ChatPrompt
+from castwell.models.chat.prompt import ChatPrompt, TokenizedPrompt
 from castwell.models.engine.first_cursor import first_cursor
 from castwell.models.engine.groups import Group
 from castwell.models.grounding.grounder import Grounder
@@ -39,7 +39,8 @@ def extract(compile_constraint, vocabulary):
         constraint = Constraint("json", json.dumps(schema))
         compiled = compile_constraint(constraint)
         request = Generate(ChatPrompt(document=document), constraint, grounding=Grounding({}))
-        cursor, mentions = first_cursor(Group("", 0), request, compiled, NO_BANS)
+        prompt = TokenizedPrompt([], b"")
+        cursor, mentions, _ = first_cursor(Group("", 0), request, prompt, compiled, NO_BANS)
         guide = Guide(compiled, vocabulary, budget, closing=True, start=cursor)
         sampler = Sampler(Sampling(temperature=0), Sampling(), [], vocabulary.size)
         grounder = Grounder(guide, sampler, mentions, request.grounding)

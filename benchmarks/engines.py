@@ -34,7 +34,8 @@ def schema_request(order, variant, number):
 
 def regular_request(order, variant, number):
     if number % 4 == 3:
-        return {"prompt": f"Which city? {order}", "choices": [*CITIES, f"Zone {variant}"]}
+        choices = [*CITIES, f"Zone {variant}"]
+        return {"prompt": f"Which city? {order}", "choices": choices, "score": False}
     pattern = rf"[A-Z][a-z]{{2,9}}, \d{{1,3}} [a-z]{{3,9}}, (air|road|sea|{variant}), \d{{6}}"
     return {"prompt": f"As a line of CSV: {order}", "regex": pattern}
 

@@ -15,12 +15,12 @@ from castwell.grammars.vocabulary import Vocabulary
 
 EngineName = Literal["llguidance", "xgrammar", "outlines-core", "cursor"]
 
-# The engines that can mask each kind of constraint, fastest first. If none of them does, the
-# engine is "cursor".
+# The engines that can mask each kind of constraint, by what they gain in
+# benchmarks/engines.py. If none of them does, the engine is "cursor".
 CAPABILITIES: dict[SketchKind, tuple[EngineName, ...]] = {
     "json": ("llguidance", "xgrammar", "outlines-core"),
-    "regular": ("llguidance", "xgrammar", "outlines-core"),
-    "recursive": ("xgrammar", "llguidance"),
+    "regular": ("llguidance", "outlines-core", "xgrammar"),
+    "recursive": ("llguidance", "xgrammar"),
 }
 
 MAX_DRAFT_TOKENS = 64

@@ -55,21 +55,21 @@ def test_a_pattern_that_explodes_runs_out_of_time_or_memory(cache):
         cache.get(Constraint("regex", "(?![ab]*a[ab]{20}$)[ab]*a[ab]{20}")).result()
 
 
-CRASHING_XGRAMMAR = """
+CRASHING_LLGUIDANCE = """
 import os
-def TokenizerInfo(*_, **__): pass
-class GrammarCompiler:
-    def __init__(self, *_, **__): pass
-    def compile_grammar(self, _): os.abort()
+def LLParserLimits(*_, **__): pass
+LLTokenizer = TokenizerWrapper = LLParserLimits
+class LLMatcher:
+    def __init__(self, *_, **__): os.abort()
 """
 
 
 def test_an_engine_that_crashes_gives_way_to_the_next(vocabulary, tmp_path, monkeypatch):
-    (tmp_path / "xgrammar.py").write_text(CRASHING_XGRAMMAR)
+    (tmp_path / "llguidance.py").write_text(CRASHING_LLGUIDANCE)
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{ROOT}")
     with closing(GrammarCache(vocabulary, 1 << 20)) as grammars:
         entry = grammars.get(Constraint("grammar", 'root ::= "(" root ")" | "x"')).result()
-        assert entry.compiled.engine == "llguidance"
+        assert entry.compiled.engine == "xgrammar"
         assert grammars.check(entry, ["(x)", "(x"]).result() == [True, False]
 
 

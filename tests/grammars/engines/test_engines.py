@@ -123,8 +123,9 @@ def recursive_grammar(literal_length):
 
 @pytest.mark.parametrize(("length", "engine"), [(6_000, "llguidance"), (100_001, "cursor")])
 def test_a_sketch_too_large_for_an_engine_goes_to_the_next_without_loading_it(
-    vocabulary, length, engine
+    vocabulary, length, engine, monkeypatch
 ):
+    monkeypatch.setitem(CAPABILITIES, "recursive", ("xgrammar", "llguidance"))  # the smaller first
     loaded = []
 
     def load(name):

@@ -65,8 +65,10 @@ class Planner:
         if not self.closes:
             return False
         ending = after.ending()
+        if not ending:  # a lone number has none, even while it fails a check
+            return ending is None or not after.is_accepting or self._tokens_left < 1
         # No text takes more tokens than it has bytes.
-        return ending is None or len(ending) > self._tokens_left - 1
+        return len(ending) > self._tokens_left - 1
 
     def find_plan(self, fuel: Fuel) -> bytes | None:
         return self._search(self._output.cursor, self._tokens_left, fuel)

@@ -9,7 +9,7 @@ from castwell.grammars.cursor import NOTHING_EXPECTED, Cursor, Expected, Form
 from castwell.grammars.forms.schema.cursor import JsonCursor
 from castwell.grammars.forms.schema.document import Document
 from castwell.grammars.forms.schema.expected import EVERY_KIND
-from castwell.grammars.forms.schema.graph import ROOT_NODE, Graph
+from castwell.grammars.forms.schema.graph import ROOT_NODE
 from castwell.grammars.forms.schema.keywords import check_patterns
 from castwell.grammars.forms.schema.lazy import LazyGraph
 from castwell.grammars.forms.schema.pointers import pointer_to
@@ -29,13 +29,10 @@ class JsonForm(Form):
         if not graph[ROOT_NODE].live:
             raise explain_refusal(document, graph)
 
-        self.graph: Graph = graph
-        self._all_expected = {EVERY_KIND}
-        if graph.build_ahead():
-            self.graph = Graph(graph.validators)  # without all that building it took
-            self.graph.update(graph)
-            self._all_expected = {node.expected for node in graph.values()} - {NOTHING_EXPECTED}
-        else:
+        self.graph = graph.build_ahead()
+        self._all_expected = {node.expected for node in self.graph.values()} - {NOTHING_EXPECTED}
+        if isinstance(self.graph, LazyGraph):
+            self._all_expected = {EVERY_KIND}
             check_patterns(document)
 
     @property

@@ -71,20 +71,22 @@ class LazyGraph(Graph):
             return node._replace(marks=find_marks(self._document, self.builder.terms[number]))
         return node
 
-    def build_ahead(self) -> bool:
-        """Build outer values first, while that is cheap. Return whether no node is left.
+    def build_ahead(self) -> Graph:
+        """Build outer values first, while that is cheap. An engine is told only of these.
 
-        An engine is told only of these nodes. Most schemas have no others.
+        Most schemas have no others. Then return a plain graph, without all that building took.
         """
         reached = [ROOT_NODE]
         seen = {ROOT_NODE}
         for node in reached:  # grows as it goes
             if node not in self and self.builder.effort + self._fuel_spent > _EFFORT_AHEAD:
-                return False
+                return self
             for variant in self[node].live:
                 if isinstance(variant, ScalarVariant):
                     continue
                 unseen = [each for each in dict.fromkeys(variant.inner_nodes()) if each not in seen]
                 seen.update(unseen)
                 reached += unseen
-        return True
+        whole = Graph(self.validators)
+        whole.update({node: self[node] for node in reached})
+        return whole

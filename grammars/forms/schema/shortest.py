@@ -147,16 +147,14 @@ class TextFinder(Graph):
             return cheapest
         start = JsonCursor(self, variant.node, only_variant=variant)
         # Only past the opening byte are the cursor's endings those of this one variant.
-        prefix = b""
-        if cheapest[:1] in b'{["':
-            opened = start.advance(cheapest[:1])
-            if opened:
-                start = opened
-                prefix = cheapest[:1]
-        texts = self._search(start, wanted=1)
+        opener = cheapest[:1] if cheapest[:1] in b'{["' else b""
+        opened = start.advance(opener)
+        if opened is None:
+            return None
+        texts = self._search(opened, 1, lambda text: self._passes(variant, opener + text))
         if not texts:
             return None
-        return prefix + texts[0]
+        return opener + texts[0]
 
     def _find_spare_members(self, variant: ObjectVariant) -> None:
         if variant.spares or variant.min_size <= len(variant.required):
@@ -180,11 +178,13 @@ class TextFinder(Graph):
         cheapest_first = sorted(spellings, key=lambda item: len(spellings[item]))
         variant.spares = [(item, spellings[item]) for item in cheapest_first]
 
-    def _search(self, cursor: Cursor, wanted: int) -> list[bytes]:
+    def _search(
+        self, cursor: Cursor, wanted: int, accepts: Callable[[bytes], bool] = lambda _: True
+    ) -> list[bytes]:
         share = max(self._fuel.left, 0) // _SHARE_OF_FUEL
         granted = share + _FUEL_PER_SPARE * wanted
         fuel = Fuel(granted)
-        found = list(islice(endings(cursor, fuel), wanted))
+        found = list(islice(filter(accepts, endings(cursor, fuel)), wanted))
         self._fuel.left -= granted - fuel.left
         return found
 

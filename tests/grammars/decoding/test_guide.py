@@ -98,6 +98,16 @@ def test_closing_keeps_what_fits_and_names_what_it_touched(compile_constraint, v
     assert tight.planner.closed_pointers() == ["/note", "/done"]
 
 
+def test_closing_mends_a_lone_number_that_fails_a_late_check(compile_constraint, vocabulary):
+    primes = [{"multipleOf": prime} for prime in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)]
+    groups = [{"anyOf": primes[start : start + 4]} for start in (0, 4, 8)]  # too many to multiply
+    compiled = compile_constraint(of_schema({"type": "integer", "allOf": groups}))
+    assert compiled.start.advance(b"22222222").ending() == b""
+    guide = Guide(compiled, vocabulary, 8, closing=True)
+    text = decode(guide, wanting("2" * 20, vocabulary))
+    assert compiled.form.fault(text) is None
+
+
 def test_min_tokens_is_no_more_than_the_shortest_text_takes(compile_constraint, vocabulary):
     schema = record(title=STRING, tags={"type": "array", "items": STRING, "minItems": 3})
     compiled = compile_constraint(of_schema(schema))

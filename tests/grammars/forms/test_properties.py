@@ -16,6 +16,7 @@ from castwell.grammars.constraint import Constraint, ConstraintError, Unsatisfia
 from castwell.grammars.forms.parsing import parse
 from castwell.grammars.forms.regex import RegexForm
 from castwell.grammars.forms.schema import formats, lazy, numbers
+from castwell.grammars.forms.schema.cursor import JsonCursor
 from castwell.grammars.forms.schema.document import Document
 from castwell.grammars.forms.schema.form import JsonForm
 from tests.grammars import samples
@@ -55,6 +56,10 @@ def test_a_rewritten_schema_means_what_jsonschema_rs_says(seed, monkeypatch):
         except UnsatisfiableError:
             assert not any(map(is_valid, values)) or search_gave_up(schema), schema
             continue
+        for node in list(form.graph.values()):
+            for variant in node.live:
+                start = JsonCursor(form.graph, variant.node, only_variant=variant)
+                assert start.advance(variant.shortest).is_accepting, schema
         for value in values:
             if any(accepts(form, text) for text in samples.spellings(value)):
                 assert is_valid(value), (schema, value)

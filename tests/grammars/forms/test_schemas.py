@@ -143,6 +143,17 @@ def test_a_reference_may_spell_a_name_as_it_is(dialect, name):
         assert form.fault('{"a":1}')
 
 
+def test_a_type_whose_every_value_fails_a_late_check_is_never_begun():
+    null = {"$dynamicAnchor": "a", "type": "null"}
+    scopes = {
+        "outer": {"$id": "outer", "$ref": "inner", "$defs": {"a": null}},
+        "inner": {"$id": "inner", "$dynamicRef": "#a", "$defs": {"a": {"$dynamicAnchor": "a"}}},
+    }
+    form = form_of({"$id": "https://example.com/root", "$ref": "outer", "$defs": scopes})
+    assert accepts(form, "null")
+    assert not form.start().advance(b"1")
+
+
 def test_many_patterns_that_search_for_words_do_not_multiply():
     words = ["create", "delete", "grant", "revoke", "rename", "import", "export", "enable", "clone"]
     form = form_of({"patternProperties": dict.fromkeys(words, INTEGER)})

@@ -28,7 +28,7 @@ RAMP_UP_SECONDS = 2  # left out of a throughput
 MAX_MEMORY_GROWTH = 1.1
 HOSTILE_EVERY = 300
 HOSTILE = [
-    {"regex": "(a{1,300}){1,300}"},
+    {"regex": "(a{1,600}){1,600}"},
     {"regex": "(" * 9999},
     {"grammar": 'root ::= x{900}\nx ::= x x | "a"'},
 ]

@@ -228,7 +228,7 @@ def read_status(connection):
 FAULTS = {
     integers_past_64_bits: {200},
     many_required_properties: {200},
-    long_lists_of_bad_items: {413, 422},
+    long_lists_of_bad_items: {400, 413, 422},  # 400 for the prompt past the context
     a_large_regex_for_every_copy: {200, LEFT},
     every_token_biased_for_every_copy: {200, 422, LEFT},
     every_printable_character_banned: {200, 422, LEFT},

@@ -99,12 +99,12 @@ def test_closing_keeps_what_fits_and_names_what_it_touched(compile_constraint, v
 
 
 def test_closing_mends_a_lone_number_that_fails_a_late_check(compile_constraint, vocabulary):
-    primes = [{"multipleOf": prime} for prime in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)]
-    groups = [{"anyOf": primes[start : start + 4]} for start in (0, 4, 8)]  # too many to multiply
-    compiled = compile_constraint(of_schema({"type": "integer", "allOf": groups}))
-    assert compiled.start.advance(b"22222222").ending() == b""
-    guide = Guide(compiled, vocabulary, 8, closing=True)
-    text = decode(guide, wanting("2" * 20, vocabulary))
+    primes = [(2, 3, 5, 7), (11, 13, 17, 19), (23, 29, 31, 37), (41, 43, 47, 53)]
+    unions = [{"anyOf": [{"multipleOf": prime} for prime in group]} for group in primes]
+    compiled = compile_constraint(of_schema({"type": "integer", "allOf": unions}))
+    assert compiled.start.advance(b"506506").ending() == b""  # it fails only the last union
+    guide = Guide(compiled, vocabulary, 6, closing=True)
+    text = decode(guide, wanting("506506506", vocabulary))
     assert compiled.form.fault(text) is None
 
 

@@ -18,13 +18,13 @@ from tests.support import record
 
 QUESTION = {"role": "user", "content": "Go."}
 CODE = "if a < b:\n\tprint(\"é\\n\", '}')\n😀"
-LAMP = Constraint("grammar", 'start: "LAMP " ("ON" | "\\"OFF\\"") "!"*', "lark")
+GATE = Constraint("grammar", 'start: "GATE " ("UP" | "\\"DOWN\\"") "!"*', "lark")
 TOOLS = [
     Tool.custom("run", "Run code."),
-    Tool.custom("lamp", "Switch it.", LAMP),
+    Tool.custom("gate", "Move it.", GATE),
     Tool("note", "Keep a note.", record(text={"type": "string"})),
 ]
-CALLS = [("run", {"input": CODE}), ("note", {"text": "a"}), ("lamp", {"input": 'LAMP "OFF"!'})]
+CALLS = [("run", {"input": CODE}), ("note", {"text": "a"}), ("gate", {"input": 'GATE "DOWN"!'})]
 SEVERAL = ["TAGGED_CALLS", "LIST_OF_CALLS", "XML_CALLS", "KEYS_AND_VALUES", "PYTHON_CALLS"]
 SEVERAL += ["THOUGHT_CHANNEL"]
 SINGLE = ["ONE_BARE_CALL", "CHANNELS"]
@@ -69,18 +69,18 @@ async def test_an_input_is_read_out_of_each_familys_markup(call, name):
 
 
 @pytest.mark.parametrize("name", ["TAGGED_CALLS", "XML_CALLS"])
-@pytest.mark.parametrize("wanted", ["LAMP", 'LAMP "OF', "dim"])
+@pytest.mark.parametrize("wanted", ["GATE", 'GATE "DO', "dim"])
 async def test_an_input_meets_its_grammar_whatever_the_model_wants(call, name, wanted):
     calling = CallTools(TOOLS, parallel=False)
-    answer = await call(name, [("lamp", {"input": wanted})], calling, budget=Budget(40, "close"))
-    assert answer.calls[0].arguments.rstrip("!") in ("LAMP ON", 'LAMP "OFF"')
+    answer = await call(name, [("gate", {"input": wanted})], calling, budget=Budget(40, "close"))
+    assert answer.calls[0].arguments.rstrip("!") in ("GATE UP", 'GATE "DOWN"')
 
 
 @pytest.mark.parametrize("name", ["TAGGED_CALLS", "ONE_BARE_CALL"])
 async def test_all_tools_are_shown_and_only_the_allowed_ones_called(call, name):
-    calling = CallTools(TOOLS, parallel=False, allowed_names=frozenset(["lamp"]))
+    calling = CallTools(TOOLS, parallel=False, allowed_names=frozenset(["gate"]))
     answer = await call(name, CALLS[1:2], calling, budget=Budget(99, "close"))
-    assert (answer.done.text, [each.name for each in answer.calls]) == ("", ["lamp"])
+    assert (answer.done.text, [each.name for each in answer.calls]) == ("", ["gate"])
     model = model_with(name)
     assert "Keep a note." in model.tokenizer.decode(model.prompts[-1])
 

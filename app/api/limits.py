@@ -16,6 +16,7 @@ PROMPTS = 32
 MESSAGES = 10_000
 MESSAGE_ITEMS = 1_000  # parts of its content, or tool calls
 TOOLS = 128
+TOOL_NAME_PATTERN = r"^[\w.:-]{1,128}$"
 STRUCTURES = 1_000  # of a structural tag, or its triggers
 INCLUDES = 100
 EXAMPLES = 1_000

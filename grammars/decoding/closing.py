@@ -65,8 +65,10 @@ class Planner:
         if not self.closes:
             return False
         ending = after.ending()
-        if not ending:  # a lone number has none, even while it fails a check
-            return ending is None or not after.is_accepting or self._tokens_left < 1
+        if ending is None:
+            return True
+        if not ending and not after.is_accepting:  # a lone number that fails a check
+            return True
         # No text takes more tokens than it has bytes.
         return len(ending) > self._tokens_left - 1
 

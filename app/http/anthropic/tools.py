@@ -41,7 +41,7 @@ class ToolDefinition(Body):
     foreign = ignored("cache_control eager_input_streaming strict")
 
     type: Literal["custom"] = "custom"
-    name: str = Field(pattern=r"^[\w.:-]{1,128}$", description="The tool's name.")
+    name: str = Field(pattern=limits.TOOL_NAME_PATTERN, description="The tool's name.")
     description: str = Field("", description="Shown to the model.")
     input_schema: Annotated[dict[str, Any], AfterValidator(_of_an_object)] = Field(
         description="A JSON Schema for the arguments."

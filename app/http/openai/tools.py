@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from castwell.app.api import limits
 from castwell.app.api.bodies import Body, History, types_refused
 from castwell.app.api.foreign import Foreign, ignored, refused
 from castwell.app.core.requests import CallTools, Tool
@@ -29,7 +30,7 @@ TOOL_OPTIONS = ignored("strict async defer_loading output_schema cache_control")
 class Declared(Body):
     foreign: ClassVar[Foreign] = TOOL_OPTIONS
 
-    name: str = Field(pattern=r"^[\w.:-]{1,128}$", description="What the model calls it.")
+    name: str = Field(pattern=limits.TOOL_NAME_PATTERN, description="What the model calls it.")
     description: str = Field("", description="Shown to the model.")
 
 

@@ -31,7 +31,6 @@ from castwell.grammars.forms.schema.value_sets import (
     intersect,
 )
 
-_TOO_LARGE = "the schema describes too many different values"
 _MAX_COMBINED_WORDS = 4
 _EFFORT_PER_NODE = 10  # where a key or a step of the algebra is 1
 
@@ -62,7 +61,7 @@ class VariantBuilder:
     def variants(self, node: int) -> list[Variant]:
         """Return new ones, of which some may have no text."""
         if self.effort > limits.SCHEMA_EFFORT:
-            raise TooComplexError(_TOO_LARGE)
+            raise TooComplexError("the schema describes too many different values")
         self._rewriter.algebra.spend(_EFFORT_PER_NODE)
         terms = self.terms[node]
         alternatives = self._rewriter.rewrite(terms)

@@ -30,10 +30,12 @@ class JsonForm(Form):
             raise explain_refusal(document, graph)
 
         self.graph = graph.build_ahead()
-        self._all_expected = {node.expected for node in self.graph.values()} - {NOTHING_EXPECTED}
         if isinstance(self.graph, LazyGraph):
             self._all_expected = {EVERY_KIND}
             check_patterns(document)
+        else:
+            expected = {node.expected for node in self.graph.values()}
+            self._all_expected = expected - {NOTHING_EXPECTED}
 
     @property
     def grown_bytes(self) -> int:
